@@ -1,0 +1,63 @@
+package rabbitserver
+
+import (
+	"errors"
+	"net"
+	"os"
+	"strconv"
+	"sync"
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/drover/drover/internal/testserver"
+)
+
+// URLVariable names the user's own broker, for Shared to use.
+const URLVariable = "TEST_AMQP_URL"
+
+var shared struct {
+	once   sync.Once
+	server *Server
+	err    error
+}
+
+// Shared returns the one server of this test binary, or skips the test if
+// there is none to be had. TestMain must call StopShared. Tests that restart
+// or block a server use Private.
+func Shared(t testing.TB) *Server {
+	t.Helper()
+	shared.once.Do(func() {
+		if url := os.Getenv(URLVariable); url != "" {
+			shared.server, shared.err = external(url)
+		} else {
+			shared.server, shared.err = Start()
+		}
+	})
+	testserver.Require(t, "RabbitMQ", shared.err)
+	return shared.server
+}
+
+// StopShared stops the server that Shared started, if any.
+func StopShared() {
+	if shared.server != nil {
+		shared.server.Stop()
+	}
+}
+
+// Private starts a server that ends with the test, or skips the test.
+func Private(t testing.TB, config ...string) *Server {
+	t.Helper()
+	s, err := Start(config...)
+	testserver.Require(t, "RabbitMQ", err)
+	t.Cleanup(s.Stop)
+	return s
+}
+
+func external(url string) (*Server, error) {
+	uri, err := amqp.ParseURI(url)
+	if err != nil {
+		return nil, errors.New(URLVariable + " is not an AMQP URL with one host")
+	}
+	return &Server{url: url, addr: net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port))}, nil
+}
