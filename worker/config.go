@@ -1,19 +1,26 @@
 package worker
 
-import "time"
+import (
+	"time"
+
+	"github.com/drover/drover/internal/settings"
+)
 
 // Config is everything that ops can tune. Every zero value is the safe default.
 type Config struct {
 	// Listen is the address for /healthz, /readyz, /metrics and /scale. They
 	// are off when it is empty.
-	Listen string `yaml:"listen"`
+	Listen string `yaml:"listen" setting:"off"`
 	// DrainTimeout is how long running handlers may take to finish at
 	// shutdown. Default 25s.
-	DrainTimeout time.Duration `yaml:"drain_timeout"`
+	DrainTimeout time.Duration `yaml:"drain_timeout" setting:"live"`
 	// Defaults fills in what a consumer leaves unset.
 	Defaults Consumer `yaml:"defaults"`
 	// Consumers holds each consumer under the name that its handler is given.
 	Consumers map[string]Consumer `yaml:"consumers"`
+
+	// origins says where each setting was written, if ReadConfig made this.
+	origins settings.Origins
 }
 
 // Consumer is one queue and the way its messages are run.
@@ -25,30 +32,30 @@ type Consumer struct {
 	// Create makes the queue if it is missing.
 	Create bool `yaml:"create"`
 	// Concurrency is how many handlers run at once. Default 16.
-	Concurrency Concurrency `yaml:"concurrency"`
+	Concurrency Concurrency `yaml:"concurrency" setting:"live,single"`
 	// Timeout limits one handler run. Default 15m.
-	Timeout time.Duration `yaml:"timeout"`
+	Timeout time.Duration `yaml:"timeout" setting:"live"`
 	// Retry spaces and limits a failing message's attempts.
-	Retry Retry `yaml:"retry"`
+	Retry Retry `yaml:"retry" setting:"live"`
 	// DeadLetter names the dead-letter queue. The default depends on the broker.
 	DeadLetter string `yaml:"dead_letter"`
 	// Envelope names the wrapping to take off each message: sns, eventbridge,
 	// cloudevents or masstransit. Default none.
-	Envelope string `yaml:"envelope"`
+	Envelope string `yaml:"envelope" setting:"off"`
 	// Idempotency keeps finished work from running again. It is on when it has a store.
-	Idempotency Idempotency `yaml:"idempotency"`
+	Idempotency Idempotency `yaml:"idempotency" setting:"off"`
 	// Order runs messages that share a key one at a time, in order.
-	Order Order `yaml:"order"`
+	Order Order `yaml:"order" setting:"off"`
 	// Rate limits how often this process starts a handler. Default no limit.
-	Rate Rate `yaml:"rate"`
+	Rate Rate `yaml:"rate" setting:"live,off"`
 	// Fleet limits all processes together.
-	Fleet Fleet `yaml:"fleet"`
+	Fleet Fleet `yaml:"fleet" setting:"off"`
 	// Breaker pauses intake while everything fails.
-	Breaker Breaker `yaml:"breaker"`
+	Breaker Breaker `yaml:"breaker" setting:"live"`
 	// Scale tunes the /scale signal.
-	Scale Scale `yaml:"scale"`
+	Scale Scale `yaml:"scale" setting:"live"`
 	// Paused stops intake and lets running handlers finish.
-	Paused bool `yaml:"paused"`
+	Paused bool `yaml:"paused" setting:"live"`
 }
 
 // Concurrency is a fixed number of handlers, or a range to adapt within. In
@@ -113,9 +120,9 @@ type Fleet struct {
 	// Store is the URL of Redis.
 	Store string `yaml:"store"`
 	// Rate limits how often handlers start. Default no limit.
-	Rate Rate `yaml:"rate"`
+	Rate Rate `yaml:"rate" setting:"live,off"`
 	// Concurrency limits how many run at once. Default no limit.
-	Concurrency int `yaml:"concurrency"`
+	Concurrency int `yaml:"concurrency" setting:"live,off"`
 }
 
 // Breaker configures the circuit breaker.

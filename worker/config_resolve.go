@@ -1,0 +1,95 @@
+package worker
+
+import (
+	"cmp"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/drover/drover/internal/settings"
+)
+
+// provided says, by consumer name, what the program supplied in place of URLs.
+type provided map[string]inCode
+
+type inCode struct{ broker, store, fleetStore bool }
+
+var consumerSettings = settings.Leaves(reflect.TypeFor[Consumer]())
+
+// consumerDefaults leaves out Retry.MaxAttempts and Idempotency.Scope, which
+// depend on the broker.
+var consumerDefaults = Consumer{
+	Concurrency: Concurrency{Min: 16, Max: 16},
+	Timeout:     15 * time.Minute,
+	Retry:       Retry{InitialDelay: time.Second, MaxDelay: 5 * time.Minute},
+	Idempotency: Idempotency{Key: "id", Retention: day, ClaimTTL: 15 * time.Second},
+	Order:       Order{Scope: OrderInQueue},
+	Breaker:     Breaker{MaxOpen: 6 * time.Hour},
+	Scale:       Scale{TargetWait: 30 * time.Second, MaxWorkers: 50},
+}
+
+const defaultDrainTimeout = 25 * time.Second
+
+// resolve returns a checked copy of c with every default filled in and
+// Defaults empty. Resolving the result again changes nothing.
+func (c Config) resolve(given provided) (Config, error) {
+	check := configCheck{c.origins, new(settings.Problems)}
+	c = c.withDefaults()
+	check.config(c)
+	for _, name := range slices.Sorted(maps.Keys(c.Consumers)) {
+		if settings.ValidName(name) {
+			check.connections(consumerKey(name), c.Consumers[name], given[name])
+		}
+	}
+	if err := check.problems.Err(); err != nil {
+		return Config{}, err
+	}
+	return c, nil
+}
+
+func consumerKey(name string) string { return "consumers." + name }
+
+func (c Config) withDefaults() Config {
+	consumers := make(map[string]Consumer, len(c.Consumers))
+	for name, consumer := range c.Consumers {
+		consumers[name] = consumer.inherit(c.Defaults).withDefaults()
+	}
+	c.Consumers, c.Defaults = consumers, Consumer{}
+	c.DrainTimeout = cmp.Or(c.DrainTimeout, defaultDrainTimeout)
+	return c
+}
+
+func (c Consumer) inherit(from Consumer) Consumer {
+	for _, setting := range consumerSettings {
+		if own := setting.In(&c); own.IsZero() {
+			own.Set(setting.In(&from))
+		}
+	}
+	return c
+}
+
+func (c Consumer) withDefaults() Consumer {
+	// A default delay makes way for the other delay, if that one is set.
+	defaults := consumerDefaults
+	defaults.Retry.MaxDelay = max(defaults.Retry.MaxDelay, min(c.Retry.InitialDelay, maxRetryDelay))
+	if c.Retry.MaxDelay >= time.Millisecond {
+		defaults.Retry.InitialDelay = min(defaults.Retry.InitialDelay, c.Retry.MaxDelay)
+	}
+	c = c.inherit(defaults)
+	c.Concurrency.Min = cmp.Or(c.Concurrency.Min, c.Concurrency.Max)
+	return c.withLowerCase()
+}
+
+// withLowerCase folds the words that are Drover's, and not the names in them
+// that are the team's.
+func (c Consumer) withLowerCase() Consumer {
+	c.Envelope = strings.ToLower(c.Envelope)
+	c.Order.Scope = OrderScope(strings.ToLower(string(c.Order.Scope)))
+	for _, key := range []*string{&c.Idempotency.Key, &c.Order.Key} {
+		source, _, _ := strings.Cut(*key, ".")
+		*key = strings.ToLower(source) + (*key)[len(source):]
+	}
+	return c
+}
