@@ -12,7 +12,8 @@ import (
 type Target struct {
 	// NewQueue makes an empty queue that has somewhere to dead-letter, and
 	// removes it when the test ends. Where leases expire, they last Lease. A
-	// missing queue is named by adding "-missing" to the name.
+	// missing queue is named by adding "-missing" to the name. It is called
+	// from several goroutines at once.
 	NewQueue func(t *testing.T) (transport.Broker, transport.Options)
 	// Lease is how long a lease lasts, or zero if it lasts as long as its link.
 	Lease time.Duration
@@ -23,4 +24,12 @@ type Target struct {
 	Exclusive bool
 	// Binary says that a body may hold any bytes, not only text.
 	Binary bool
+	// OpensMissing says that opening a missing queue is no error.
+	OpensMissing bool
+	// Creates says that Options.Create may be tried on a missing queue. Removing
+	// that queue is then up to NewQueue.
+	Creates bool
+	// Fenced says that the broker always refuses a receipt whose message it has
+	// delivered again. SQS, for one, does not.
+	Fenced bool
 }
