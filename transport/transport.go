@@ -6,7 +6,8 @@
 // an adapter against the contract.
 //
 // Every method is safe for concurrent use, returns soon after its context
-// ends unless it says otherwise, and keeps credentials out of its errors.
+// ends unless it says otherwise, and keeps credentials out of its errors. A
+// context may have no deadline, so every request to the broker has its own.
 package transport
 
 import (

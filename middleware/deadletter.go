@@ -1,0 +1,68 @@
+package middleware
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/drover/drover/internal/backoff"
+	"github.com/drover/drover/transport"
+)
+
+// minStrandedDelay is the least wait of a message with nowhere to be dead-lettered.
+const minStrandedDelay = 5 * time.Minute
+
+// deadLetter reports whether the message reached the dead-letter queue. If
+// there is none, it gives the outcome a long delay: a message is never deleted.
+func (s *Settler) deadLetter(job *Job, outcome *Outcome) bool {
+	failure := transport.Failure{
+		Reason:   outcome.reason,
+		Error:    describe(outcome.Err),
+		Attempts: job.history.Failures,
+		Queue:    s.Env.Info.Name,
+		Time:     time.Now(),
+	}
+	log := s.Env.Log.With("id", printable(job.view.ID), "reason", failure.Reason,
+		"attempts", failure.Attempts, "error", failure.Error)
+
+	err := s.move(job, failure)
+	switch {
+	case err == nil:
+		s.Env.Stats.DeadLettered.Add(1)
+		log.Error("dead-lettered")
+		s.notify(job, failure)
+	case errors.Is(err, errors.ErrUnsupported):
+		s.Env.Stats.Stranded.Add(1)
+		outcome.delay = max(s.Env.Policy.Load().MaxDelay, minStrandedDelay)
+		log.Error("nowhere to dead-letter, so it stays on its queue", "retry_in", outcome.delay)
+	}
+	return err == nil
+}
+
+// move keeps trying, with the lease held, until it has an answer or the job is interrupted.
+func (s *Settler) move(job *Job, failure transport.Failure) error {
+	defer s.Env.Health.Report(partDeadLetter, nil)
+	for tries := 1; ; tries++ {
+		err := job.settle(func(ctx context.Context) error { return job.Delivery.DeadLetter(ctx, failure) })
+		if err == nil || errors.Is(err, errors.ErrUnsupported) || errors.Is(err, transport.ErrLeaseLost) {
+			return err
+		}
+		s.Env.Health.Report(partDeadLetter, err)
+		if !job.hold(backoff.Outage(tries)) {
+			return err
+		}
+	}
+}
+
+func (s *Settler) notify(job *Job, failure transport.Failure) {
+	if s.OnDeadLetter == nil {
+		return
+	}
+	var panicked error
+	defer catch(s.Env.Log, &panicked)
+	ctx, cancel := context.WithTimeout(s.Env.Patience, s.Env.Policy.Load().Timeout)
+	defer cancel()
+	m := job.message()
+	m.Attempt = failure.Attempts
+	s.OnDeadLetter(ctx, m, failure)
+}

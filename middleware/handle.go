@@ -1,0 +1,33 @@
+package middleware
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// errNeighbour interrupts a batch because another of its messages was interrupted.
+var errNeighbour = errors.New("another message in the batch was interrupted")
+
+// Handle ends the chain: it runs h on a copy of the message and reads its result.
+func Handle(h Handler) Step {
+	return func(ctx context.Context, job *Job) Outcome {
+		if !job.start(ctx, time.Now()) {
+			return interrupted
+		}
+		err := h(ctx, job.message())
+		job.enter(Finishing, recalled)
+
+		if err != nil && (ctx.Err() != nil || errors.Is(err, errNeighbour)) {
+			return interrupted
+		}
+		return judge(err)
+	}
+}
+
+// start reports whether the handler may begin. It checks the lease and claim
+// itself, since a process that was frozen can get here before the ticker does.
+func (j *Job) start(ctx context.Context, now time.Time) bool {
+	j.Tend(now)
+	return ctx.Err() == nil && j.enter(Running, recalled)
+}

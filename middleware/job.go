@@ -1,0 +1,129 @@
+package middleware
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/drover/drover/internal/backoff"
+	"github.com/drover/drover/internal/payload"
+	"github.com/drover/drover/transport"
+)
+
+var errRecalled = errors.New("handed back before it started")
+
+// Phase is what a job is doing.
+type Phase int32
+
+const (
+	// Waiting jobs are on their way to a slot.
+	Waiting Phase = iota
+	// Parked jobs wait for something else, and leave their place to another.
+	Parked
+	// Running jobs are in their handler.
+	Running
+	// Finishing jobs have run, and are being recorded and settled.
+	Finishing
+	recalled
+)
+
+// Job is one delivery, from its receipt to its settlement. One goroutine takes
+// it down the chain; others may only tend, recall or interrupt it.
+type Job struct {
+	Delivery *transport.Delivery
+	// Received is when the worker took it.
+	Received time.Time
+	// OrderKey is what it may not overtake others with. Empty means nothing.
+	OrderKey string
+	// Alone says that nothing else in the worker runs until it is settled.
+	Alone bool
+
+	env    *Env
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	phase  atomic.Int32
+	lease  lease
+	claim  atomic.Pointer[claim]
+
+	view    payload.View
+	key     string
+	flaw    *Outcome // why it cannot be run at all
+	history transport.History
+
+	isolated bool // it came from the side queue
+	screened bool // the quarantine has let it through once
+	onTrial  bool // it has the suspects' turn
+	cleared  bool // its handler has returned, so it crashes nothing
+}
+
+// NewJob starts to keep a delivery's lease. Handlers see the values of ctx.
+func NewJob(ctx context.Context, env *Env, d *transport.Delivery, now time.Time) *Job {
+	j := &Job{Delivery: d, Received: now, env: env, history: d.History}
+	j.ctx, j.cancel = context.WithCancelCause(ctx)
+	j.lease.grant(now, d.Expires)
+	if env.Info.Retry == transport.RetryInPlace && !env.Guarded {
+		// The receive count is the only counter there is.
+		j.history.Failures = max(d.Receives-1, 0)
+	}
+	return j
+}
+
+// Phase returns what the job is doing.
+func (j *Job) Phase() Phase { return Phase(j.phase.Load()) }
+
+// Interrupt cancels the job, and its handler if that is running.
+func (j *Job) Interrupt(cause error) { j.cancel(cause) }
+
+// Recall has the job handed back, unless its handler is running.
+func (j *Job) Recall() {
+	if j.enter(recalled, Running) {
+		j.cancel(errRecalled)
+	}
+}
+
+// Abandoned reports that the job will not run again in this worker.
+func (j *Job) Abandoned() bool { return j.ctx.Err() != nil || j.Delivery.Lost() }
+
+// LatestStart is when the job must have started for its handler to fit under
+// the lease's ceiling, or zero if there is none. Where the timeout could never
+// fit, the job still gets some time to start, so that it is not handed back in a loop.
+func (j *Job) LatestStart() time.Time {
+	ceiling := j.Delivery.Ceiling
+	if ceiling.IsZero() {
+		return ceiling
+	}
+	span := ceiling.Sub(j.Received)
+	return j.Received.Add(max(span-j.env.Policy.Load().Timeout, span/10))
+}
+
+// enter moves to a phase, unless the job is in the barred one.
+func (j *Job) enter(next, barred Phase) bool {
+	for {
+		now := j.phase.Load()
+		if Phase(now) == barred {
+			return false
+		}
+		if j.phase.CompareAndSwap(now, int32(next)) {
+			return true
+		}
+	}
+}
+
+// Park runs wait with the job counted as parked.
+func (j *Job) Park(wait func(ctx context.Context)) {
+	j.enter(Parked, recalled)
+	j.env.Stats.Parked.Add(1)
+	j.env.OnPark()
+	wait(j.ctx)
+	j.env.Stats.Parked.Add(-1)
+	j.enter(Waiting, recalled)
+}
+
+// hold parks the job for d, and reports whether it may go on.
+func (j *Job) hold(d time.Duration) bool {
+	if d > 0 {
+		j.Park(func(ctx context.Context) { backoff.Sleep(ctx, d) })
+	}
+	return j.ctx.Err() == nil
+}

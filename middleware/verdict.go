@@ -1,0 +1,55 @@
+package middleware
+
+import (
+	"errors"
+	"time"
+)
+
+// verdict is a handler's error together with what it asks for.
+type verdict struct {
+	err    error
+	kind   Kind
+	reason string
+	delay  time.Duration
+	chosen bool // the handler chose delay
+}
+
+func (v *verdict) Unwrap() error { return v.err }
+
+func (v *verdict) Error() string {
+	if v.err == nil {
+		return "no cause given"
+	}
+	return v.err.Error()
+}
+
+// Permanent dead-letters the message now.
+func Permanent(err error) error {
+	return &verdict{err: err, kind: Dead, reason: ReasonPermanent}
+}
+
+// RetryAfter spends an attempt and asks for the next one after d.
+func RetryAfter(err error, d time.Duration) error {
+	return &verdict{err: err, kind: Failed, delay: d, chosen: true}
+}
+
+// Unavailable tries the message later without spending an attempt.
+func Unavailable(err error) error {
+	return &verdict{err: err, kind: Deferred}
+}
+
+// UnavailableFor is [Unavailable], with the next try after d.
+func UnavailableFor(err error, d time.Duration) error {
+	return &verdict{err: err, kind: Deferred, delay: d, chosen: true}
+}
+
+// judge reads a handler's result.
+func judge(err error) Outcome {
+	if err == nil {
+		return Outcome{Kind: Done}
+	}
+	if v, ok := errors.AsType[*verdict](err); ok {
+		return Outcome{Kind: v.kind, Err: err, reason: v.reason, delay: v.delay, chosen: v.chosen}
+	}
+	return Outcome{Kind: Failed, Err: err}
+}
