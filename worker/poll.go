@@ -1,0 +1,91 @@
+package worker
+
+import (
+	"context"
+	"sync"
+
+	"github.com/drover/drover/internal/backoff"
+)
+
+// poll takes messages from a broker that must be asked. It asks for what the
+// window has room for, in full batches, with as many calls at once as the
+// backlog fills: one when the queue is idle.
+func (r *runner) poll(ctx context.Context) {
+	info := r.env.Info
+	pollers := pollers{allowed: 1, most: info.MaxReceivers}
+	var calls sync.WaitGroup
+	if r.env.Ordered && !info.Grouped {
+		// Order of arrival is all there is, so calls overlap neither each other
+		// nor the hand-back that follows.
+		pollers.most = 1
+		defer calls.Wait()
+	}
+
+	for ctx.Err() == nil {
+		p := r.plan.Load()
+		worthAsking := min(max(p.ahead/4, 1), info.MaxBatch)
+		limit := pollers.begin(func() int { return p.window() - r.active(p) }, worthAsking, info.MaxBatch)
+		if limit == 0 {
+			r.room.wait(ctx)
+			continue
+		}
+		calls.Add(1)
+		r.receiving.Go(func() {
+			defer calls.Done()
+			n, ok := r.receive(ctx, limit)
+			if failures := pollers.judge(limit, n, ok); failures > 0 {
+				backoff.Sleep(ctx, backoff.Outage(failures))
+			}
+			pollers.end(limit)
+			r.room.raise()
+		})
+	}
+}
+
+// pollers counts the receive calls under way.
+type pollers struct {
+	mu            sync.Mutex
+	active, asked int
+	allowed, most int
+	failures      int
+}
+
+// begin returns how many messages a new call should ask for, or zero for no call.
+func (p *pollers) begin(room func() int, least, most int) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	limit := min(room()-p.asked, most)
+	if p.active >= p.allowed || limit < least {
+		return 0
+	}
+	p.active++
+	p.asked += limit
+	return limit
+}
+
+// judge adds a poller for a well-filled call and drops one for a thin one. It
+// returns how many calls in a row have failed.
+func (p *pollers) judge(limit, received int, ok bool) (failures int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case received == 0:
+		p.allowed = 1
+	case 2*received > limit:
+		p.allowed = min(p.allowed+1, p.active+2, p.most)
+	default:
+		p.allowed = max(p.allowed-1, 1)
+	}
+	p.failures++
+	if ok {
+		p.failures = 0
+	}
+	return p.failures
+}
+
+func (p *pollers) end(limit int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.active--
+	p.asked -= limit
+}

@@ -1,0 +1,148 @@
+package worker
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/drover/drover/middleware"
+	"github.com/drover/drover/transport"
+)
+
+// lifetimes are the stages of a runner's end, in order.
+type lifetimes struct {
+	consuming context.Context // ends when the drain begins
+	stop      context.CancelCauseFunc
+	patience  context.Context // ends at the drain timeout
+	life      context.Context // ends when the drain is over
+}
+
+// runner moves messages from an open queue through the chain.
+type runner struct {
+	*consumer
+	lifetimes
+	links *links
+	env   *middleware.Env
+	// values is the parent of every job's context. It never ends.
+	values context.Context
+
+	identifier *middleware.Identifier
+	quarantine *middleware.Quarantine
+	settler    *middleware.Settler
+	gate       *gate
+	meter      meter
+	held       held
+
+	// plan is how much to hold. The tending loop replaces it.
+	plan atomic.Pointer[plan]
+	// room wakes intake when it may be able to take more.
+	room     signal
+	sideRoom signal
+	intake   intakeSwitch
+	// receiving counts receives under way, which may outlast intake.
+	receiving sync.WaitGroup
+	// answered says that the broker has answered a receive.
+	answered   atomic.Bool
+	reconnects atomic.Int64
+}
+
+func newRunner(c *consumer, l *links, times lifetimes) *runner {
+	info := l.queue.Info()
+	r := &runner{
+		consumer:  c,
+		lifetimes: times,
+		links:     l,
+		values:    context.WithoutCancel(times.life),
+		gate:      newGate(times.consuming, l.limiter),
+		room:      newSignal(),
+		sideRoom:  newSignal(),
+		intake:    intakeSwitch{resumed: newSignal(), ticked: newSignal()},
+		held:      held{lanes: lanes{}, emptied: newSignal()},
+	}
+	r.env = &middleware.Env{
+		Queue:    l.queue,
+		Info:     info,
+		Log:      c.log,
+		Health:   c.health,
+		Stats:    &c.stats,
+		Guarded:  l.store != nil,
+		Ordered:  info.Grouped || c.settings.Load().Order.Key != "" || c.binding.orderKey != nil,
+		OnPark:   r.makeRoom,
+		Life:     times.life,
+		Patience: times.patience,
+	}
+	r.plan.Store(&plan{})
+	r.assemble()
+	return r
+}
+
+// consume takes messages until the drain begins, and returns when none is held.
+func (r *runner) consume() {
+	for ctx := r.intake.await(r.consuming); ctx != nil; ctx = r.intake.await(r.consuming) {
+		r.takeIn(ctx)
+		r.held.each(func(t *task) { t.Recall() })
+	}
+	r.held.each(func(t *task) { t.Recall() })
+	r.receiving.Wait()
+	r.held.awaitEmpty(r.life)
+}
+
+// admit starts each delivery on its way, in a goroutine of its own. What
+// arrives after its intake has ended goes straight back.
+func (r *runner) admit(intake context.Context, deliveries []*transport.Delivery) {
+	if len(deliveries) == 0 {
+		return
+	}
+	now := time.Now()
+	tasks := make([]*task, len(deliveries))
+	for i, d := range deliveries {
+		tasks[i] = r.newTask(d, now)
+	}
+	r.start(intake, tasks...)
+}
+
+func (r *runner) newTask(d *transport.Delivery, now time.Time) *task {
+	t := &task{Job: middleware.NewJob(r.values, r.env, d, now), generation: r.intake.generation.Load()}
+	r.identifier.Read(t.Job)
+	return t
+}
+
+func (r *runner) start(intake context.Context, tasks ...*task) {
+	if first := r.held.add(tasks); first {
+		r.retune.raise()
+	}
+	ended := intake.Err() != nil
+	for _, t := range tasks {
+		if ended {
+			t.Recall()
+		}
+		go r.work(t)
+	}
+}
+
+// work takes one message from its receipt to its settlement.
+func (r *runner) work(t *task) {
+	finished, returned := false, false
+	defer func() {
+		if !returned { // the handler called runtime.Goexit
+			r.settler.HandBack(t.Job)
+		}
+		r.held.remove(t, finished)
+		r.makeRoom()
+	}()
+	t.awaitTurn()
+	finished = r.settler.Run(t.Job)
+	returned = true
+}
+
+func (r *runner) makeRoom() {
+	r.room.raise()
+	r.sideRoom.raise()
+}
+
+// active counts the held messages that take up room. Parked ones leave their
+// place to others, up to their own bound.
+func (r *runner) active(p *plan) int {
+	return r.held.size() - min(int(r.stats.Parked.Load()), p.parkable)
+}

@@ -1,0 +1,162 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/drover/drover/internal/adaptive"
+	"github.com/drover/drover/middleware"
+	"github.com/drover/drover/transport"
+)
+
+const (
+	// tick is the period of the one timer behind every lease, claim and limit.
+	tick = 100 * time.Millisecond
+	// shedAfter is how long a message may wait beyond the window before it is
+	// offered to other workers.
+	shedAfter = 2 * time.Second
+
+	defaultAttempts = 5
+)
+
+// tender is the state of the tending loop.
+type tender struct {
+	*runner
+	applied *Consumer
+	limit   *adaptive.Limit
+	window  window
+}
+
+// tend looks after every held message and sizes the limits, until ctx ends. It
+// sleeps while nothing is held.
+func (r *runner) tend(ctx context.Context) {
+	t := &tender{runner: r}
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for last := time.Now(); ; {
+		now := time.Now()
+		seen := t.observe(now.Sub(last))
+		last = now
+		t.apply(r.settings.Load())
+		t.visit(now, t.replan(seen))
+
+		if r.held.size() == 0 && seen.flow == (flow{}) {
+			ticker.Stop()
+			if !r.retune.wait(ctx) {
+				return
+			}
+			// The size of the first bodies is all that the first plan lacks.
+			last = time.Now()
+			t.replan(t.observe(0))
+			ticker.Reset(tick)
+		}
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (t *tender) observe(elapsed time.Duration) observation {
+	return observation{
+		elapsed:   elapsed,
+		flow:      t.held.takeFlow(),
+		runs:      t.meter.read(),
+		throttled: t.gate.pacing.Load() > 0 || t.stats.BreakerOpen.Load(),
+	}
+}
+
+func (t *tender) apply(settings *Consumer) {
+	if settings == t.applied {
+		return
+	}
+	if t.applied == nil || t.applied.Concurrency != settings.Concurrency {
+		t.limit = adaptive.New(settings.Concurrency.Min, settings.Concurrency.Max)
+	}
+	t.applied = settings
+
+	attempts := defaultAttempts
+	if info := t.env.Info; info.Retry == transport.RetryInPlace && info.ReceiveLimit > 0 {
+		attempts = min(attempts, info.ReceiveLimit)
+	}
+	t.env.Policy.Store(&middleware.Policy{
+		Timeout:      settings.Timeout,
+		MaxAttempts:  cmp.Or(settings.Retry.MaxAttempts, attempts),
+		InitialDelay: settings.Retry.InitialDelay,
+		MaxDelay:     settings.Retry.MaxDelay,
+		BreakerOff:   settings.Breaker.Disabled,
+		MaxOpen:      settings.Breaker.MaxOpen,
+	})
+	t.gate.setRates(settings)
+}
+
+func (t *tender) replan(seen observation) *plan {
+	settings, perSlot := t.applied, max(t.binding.batch.Size, 1)
+	if seen.elapsed > 0 {
+		t.limit.Observe(adaptive.Sample{
+			Elapsed:    seen.elapsed,
+			Succeeded:  seen.runs.succeeded,
+			Overloaded: seen.runs.overloaded,
+			Latency:    seen.runs.latency(),
+			Busiest:    (seen.runs.busiest + perSlot - 1) / perSlot,
+		})
+	}
+	rate := cmp.Or(min(settings.Rate, settings.Fleet.Rate), settings.Rate, settings.Fleet.Rate)
+	p := t.window.next(seen, limits{
+		slots:    t.limit.Value(),
+		batch:    t.binding.batch,
+		rate:     float64(rate),
+		fleetCap: settings.Fleet.Concurrency,
+	})
+	t.plan.Store(p)
+
+	open := p.slots
+	if settings.Paused || t.consuming.Err() != nil {
+		open = 0
+	}
+	t.gate.batches.resize(open)
+	t.gate.messages.resize(open * perSlot)
+	t.intake.allow(!settings.Paused)
+	t.env.Crowded.Store(int(t.stats.Parked.Load()) > p.parkable/2)
+	t.makeRoom()
+	return p
+}
+
+// visit renews what is due, and lets go of what should not be here.
+func (t *tender) visit(now time.Time, p *plan) {
+	generation := t.intake.generation.Load()
+	var active, activeBytes, stuck int
+	t.held.each(func(held *task) {
+		held.Tend(now)
+		phase := held.Phase()
+		if phase != middleware.Parked {
+			active++
+			activeBytes += len(held.Delivery.Body)
+		} else if held.generation == generation {
+			stuck++
+		}
+
+		surplus := active > 2*p.window() && (activeBytes > maxParkedBytes || now.Sub(held.Received) > shedAfter)
+		latest := held.LatestStart()
+		overdue := !latest.IsZero() && now.After(latest) && phase <= middleware.Parked
+		switch {
+		case t.intake.stopped.Load(), overdue && !t.env.Ordered, surplus && t.canShed(held, p):
+			held.Recall()
+		case overdue && !held.Abandoned():
+			// One message cannot go back alone and keep its place, so all do.
+			t.intake.restart()
+		}
+	})
+	t.intake.stuck.Store(int64(stuck))
+	t.intake.ticked.raise()
+}
+
+// canShed allows a message to be handed back once, where that will not bring
+// it straight back or near the broker's limit.
+func (t *tender) canShed(held *task, p *plan) bool {
+	limit := t.env.Info.ReceiveLimit
+	return !t.env.Ordered && held.Phase() == middleware.Waiting && held.Delivery.Receives == 1 &&
+		(limit == 0 || limit > 2) && t.intake.prefetch.Load() <= int64(2*p.window())
+}
