@@ -56,19 +56,3 @@ func describeChange(key string, from, to any) string {
 	}
 	return fmt.Sprintf("%s: %s -> %s", key, show(from), show(to))
 }
-
-// withLive returns a copy of c with next's live settings, and no others.
-func (c Config) withLive(next Config) Config {
-	c.DrainTimeout = next.DrainTimeout
-	c.Consumers = maps.Clone(c.Consumers)
-	for name, consumer := range c.Consumers {
-		after, kept := next.Consumers[name]
-		for _, setting := range consumerSettings {
-			if kept && setting.Has("live") {
-				setting.In(&consumer).Set(setting.In(&after))
-			}
-		}
-		c.Consumers[name] = consumer
-	}
-	return c
-}

@@ -132,7 +132,8 @@ func (k configCheck) combination(key string, c Consumer) {
 	}
 }
 
-// connections checks that each broker and store in use comes from a URL or from code.
+// connections checks that each broker and store in use comes from a URL or from
+// code. c has only what was chosen for it, without Drover's defaults.
 func (k configCheck) connections(key string, c Consumer, given inCode) {
 	if c.Broker == "" && !given.broker {
 		k.fail(key+".broker", "is missing; set it to the broker's URL")
@@ -145,10 +146,10 @@ func (k configCheck) connections(key string, c Consumer, given inCode) {
 	}
 }
 
-// wantsGuard reports whether any idempotency setting was chosen, even if a file
-// only spells out its default.
+// wantsGuard reports whether any idempotency setting was chosen. The whole set
+// of defaults is what resolve filled in earlier, unless a file spells it out.
 func (k configCheck) wantsGuard(key string, i Idempotency) bool {
-	return i != consumerDefaults.Idempotency || slices.ContainsFunc(consumerSettings, func(setting settings.Field) bool {
+	return i != (Idempotency{}) && i != consumerDefaults.Idempotency || slices.ContainsFunc(consumerSettings, func(setting settings.Field) bool {
 		_, written := k.origins[key+"."+setting.Key]
 		return written && strings.HasPrefix(setting.Key, "idempotency.")
 	})

@@ -40,25 +40,20 @@ func followConfig(ctx context.Context, path string, changed func(Config, error))
 		if steady < configSteadyPolls {
 			continue
 		}
-		if now.err == nil {
-			now.err = now.cutShort(whole, path)
+		if len(now.data) > 0 {
+			if now.err = now.cutShort(whole, path); now.err == nil {
+				whole = now
+			}
 		}
 		if reported != nil && now.equal(*reported) {
-			if now.err == nil && bytes.Equal(now.data, whole.data) {
-				whole = now // The same content may be in a new file.
-			}
 			continue
 		}
 		reported = &now
 		if now.err != nil {
 			changed(Config{}, now.err)
-			continue
+		} else {
+			changed(parseConfig(path, now.data))
 		}
-		c, err := parseConfig(path, now.data)
-		if err == nil {
-			whole = now
-		}
-		changed(c, err)
 	}
 }
 
@@ -87,7 +82,7 @@ func (s configSnapshot) equal(other configSnapshot) bool {
 // such as after the 4 of "concurrency: 48": the file has lost the ending that
 // it had when it was whole. A file that replaces another arrives complete.
 func (s configSnapshot) cutShort(whole configSnapshot, path string) error {
-	if len(s.data) == 0 || !os.SameFile(s.file, whole.file) {
+	if !os.SameFile(s.file, whole.file) {
 		return nil
 	}
 	hadBreak, hadMarker := whole.ending()

@@ -36,17 +36,17 @@ const defaultDrainTimeout = 25 * time.Second
 // Defaults empty. Resolving the result again changes nothing.
 func (c Config) resolve(given provided) (Config, error) {
 	check := configCheck{c.origins, new(settings.Problems)}
-	c = c.withDefaults()
-	check.config(c)
+	resolved := c.withDefaults()
+	check.config(resolved)
 	for _, name := range slices.Sorted(maps.Keys(c.Consumers)) {
 		if settings.ValidName(name) {
-			check.connections(consumerKey(name), c.Consumers[name], given[name])
+			check.connections(consumerKey(name), c.Consumers[name].inherit(c.Defaults), given[name])
 		}
 	}
 	if err := check.problems.Err(); err != nil {
 		return Config{}, err
 	}
-	return c, nil
+	return resolved, nil
 }
 
 func consumerKey(name string) string { return "consumers." + name }

@@ -88,6 +88,8 @@ func (d decoder) value(n *node, f Field, into reflect.Value) (err error) {
 	switch text = strings.TrimSpace(text); {
 	case len(text) > maxValueBytes:
 		return errTooLong
+	case strings.IndexAny(text, "“”‘’") == 0:
+		return errors.New("starts with a curly quote, which YAML keeps as text; use straight quotes")
 	case f.Has("off") && strings.EqualFold(text, "off"):
 		return nil
 	case text == "":

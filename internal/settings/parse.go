@@ -125,6 +125,9 @@ func (p *parser) fill(section *node, mapping *yaml.Node, t reflect.Type, depth i
 // visit counts one key, and reports whether the file is still within its limits.
 func (p *parser) visit(section *node, depth int) bool {
 	p.visited++
+	if p.overLimit == nil && p.problems.more {
+		p.overLimit = p.problems.Err()
+	}
 	if p.overLimit == nil && (p.visited > maxKeys || depth > maxMergeDepth) {
 		p.overLimit = section.origin.Wrap(fmt.Errorf(
 			"the file expands past the limit of %d keys or %d nested merges; use fewer aliases, and none inside its own anchor",

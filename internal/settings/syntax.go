@@ -56,31 +56,39 @@ func parseYAML(file string, data []byte) (*yaml.Node, error) {
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
 
-var (
-	yamlMessage  = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
-	tabIndent    = regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`)
-	bareVariable = regexp.MustCompile(`(?m)^[^#\n]*[{,]\s*\w+: +[^"'\s,]*\$\{`)
-)
+var yamlMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+
+// slips are the usual causes of broken YAML, each found by a pattern in the file.
+var slips = []struct {
+	pattern *regexp.Regexp
+	message string
+}{
+	{regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`), "the line is indented with a tab; indent with spaces"},
+	{regexp.MustCompile(`(?m)^[^#\n]*\x{A0}`), "the line holds a no-break space; retype its spaces"},
+	{regexp.MustCompile("(?m)^```"), "the line is a Markdown fence; remove it"},
+	{regexp.MustCompile(`(?m)^[^#\n]*[{,] *\w+: +[^"'\s,]*\$\{`), `a variable inside { } has no quotes; write "${NAME}"`},
+}
 
 // syntaxError adds the likely cause to the parser's error, which names only
 // the token that surprised it.
 func syntaxError(file string, data []byte, err error) error {
 	parts := yamlMessage.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[1])
-	message, remedy := parts[2], "check the indentation, colons and quotes from here on"
-	pointAt := func(match []int) { line = 1 + bytes.Count(data[:match[1]], []byte("\n")) }
-
-	if strings.Contains(message, "anchor") {
+	message := parts[2]
+	switch {
+	case strings.Contains(message, "anchor"):
 		// The parser quotes the name, which may be a password that starts with *.
-		message, remedy = "an alias has no anchor", "define &NAME above *NAME, or quote a value that starts with * or &"
-	} else if strings.Contains(message, "UTF-") || strings.Contains(message, "control characters") {
-		remedy = "save the file as plain UTF-8 text"
-	} else if match := tabIndent.FindIndex(data); match != nil {
-		pointAt(match)
-		message, remedy = "the line is indented with a tab", "indent with spaces"
-	} else if match := bareVariable.FindIndex(data); match != nil && strings.Contains(message, "'}'") {
-		pointAt(match)
-		message, remedy = "a variable inside { } has no quotes", `write "${NAME}"`
+		message = "an alias has no anchor; define &NAME above *NAME, or quote a value that starts with * or &"
+	case strings.Contains(message, "UTF-"), strings.Contains(message, "control characters"):
+		message += "; save the file as plain UTF-8 text"
+	default:
+		message += "; check the indentation, colons and quotes from here on"
+		for _, slip := range slips {
+			if match := slip.pattern.FindIndex(data); match != nil {
+				line, message = 1+bytes.Count(data[:match[1]], []byte("\n")), slip.message
+				break
+			}
+		}
 	}
-	return Origin{File: file, Line: line}.Wrap(fmt.Errorf("not valid YAML: %s; %s", message, remedy))
+	return Origin{File: file, Line: line}.Wrap(fmt.Errorf("not valid YAML: %s", message))
 }
