@@ -106,7 +106,9 @@ type hostList struct {
 // dial tries each host once. One host that is merely down makes the whole an
 // outage, whatever the others said.
 func (l *hostList) dial(ctx context.Context) (*amqp.Connection, error) {
-	var failure error
+	var failures []string
+	var refused error
+	down := false
 	first := int(l.first.Load())
 	for i := range l.hosts {
 		at := (first + i) % len(l.hosts)
@@ -115,14 +117,16 @@ func (l *hostList) dial(ctx context.Context) (*amqp.Connection, error) {
 			return conn, nil
 		}
 		l.first.Store(int64(at + 1))
-		if failure == nil || dialRemedy(failure) != "" {
-			failure = err
-		}
+		failures = append(failures, err.Error())
+		refused, down = err, down || dialRemedy(err) == ""
 		if ctx.Err() != nil {
 			break
 		}
 	}
-	return nil, failure
+	if down {
+		return nil, errors.New(strings.Join(failures, "; "))
+	}
+	return nil, refused
 }
 
 type host struct {
@@ -145,10 +149,11 @@ func (h host) dial(ctx context.Context) (*amqp.Connection, error) {
 		Properties: properties,
 		Dial: func(network, addr string) (net.Conn, error) {
 			socket, err := new(net.Dialer).DialContext(ctx, network, addr)
-			if err == nil {
-				inTime = context.AfterFunc(ctx, func() { _ = socket.Close() })
+			if err != nil {
+				return nil, err
 			}
-			return socket, err
+			inTime = context.AfterFunc(ctx, func() { _ = socket.Close() })
+			return closingSocket{socket}, nil
 		},
 	})
 	if !inTime() {
@@ -158,6 +163,18 @@ func (h host) dial(ctx context.Context) (*amqp.Connection, error) {
 		return nil, fmt.Errorf("%s: %w", net.JoinHostPort(h.uri.Host, strconv.Itoa(h.uri.Port)), err)
 	}
 	return conn, nil
+}
+
+// closingSocket closes itself when a read fails, as on missed heartbeats. The
+// client would first wait for any blocked write, which only closing ends.
+type closingSocket struct{ net.Conn }
+
+func (s closingSocket) Read(p []byte) (int, error) {
+	n, err := s.Conn.Read(p)
+	if err != nil {
+		_ = s.Close()
+	}
+	return n, err
 }
 
 // dialRemedy says how to mend a failed dial, or returns "" if waiting may.
@@ -174,14 +191,11 @@ func dialRemedy(err error) string {
 	if errors.Is(err, amqp.ErrSASL) {
 		return "choose an auth_mechanism that the broker offers"
 	}
-	// The client also reports a link cut during login as a refusal, so only the broker's own word counts.
-	switch refusal(err) {
-	case amqp.AccessRefused:
+	if errors.Is(err, amqp.ErrCredentials) || refusal(err) == amqp.AccessRefused {
 		return "check the user name and password"
-	case amqp.NotAllowed:
-		if !strings.Contains(err.Error(), "limit") {
-			return "check that the virtual host exists and that the user has permissions in it"
-		}
+	}
+	if refusal(err) == amqp.NotAllowed && !strings.Contains(err.Error(), "limit") {
+		return "check that the virtual host exists and that the user has permissions in it"
 	}
 	return ""
 }

@@ -13,8 +13,16 @@ import (
 	"github.com/drover/drover/transport"
 )
 
-// ackLinger is the longest that an ack waits for others to share its frame.
-const ackLinger = time.Millisecond
+const (
+	// ackLinger is the longest that an ack waits for others to share its frame.
+	ackLinger = time.Millisecond
+
+	// The broker's end of a channel passes only burstFrames settlements at a
+	// time to a quorum queue, and forgets the rest if it closes. No reply shows
+	// that they are through, so after a burst the channel stays open for burstGrace.
+	burstFrames = 32
+	burstGrace  = 300 * time.Millisecond
+)
 
 // channel is an AMQP channel with the ledger of its unsettled deliveries. A
 // delivery is settled only through the channel it came on, so a stale tag can
@@ -27,9 +35,15 @@ type channel struct {
 	ended chan struct{}
 	cause error
 
+	// asking is held over each request, because replies do not say which they answer.
+	asking sync.Mutex
+
 	// writing is held while settlements are sent.
 	writing sync.Mutex
 	frames  []frame
+	// burst counts the frames sent since the last pause of burstGrace.
+	burst    int
+	lastSent time.Time
 
 	mu      sync.Mutex
 	ledger  list.List // of *entry in tag order: all that the broker counts as unsettled
@@ -73,12 +87,20 @@ func openChannel(c *conn) (*channel, error) {
 	return ch, nil
 }
 
+func (ch *channel) ask(request func() error) error {
+	return ch.conn.bounded(func() error {
+		ch.asking.Lock()
+		defer ch.asking.Unlock()
+		return request()
+	})
+}
+
 // subscribe starts a consumer that may have window deliveries unsettled.
 func (ch *channel) subscribe(queue, tag string, window int) (deliveries <-chan amqp.Delivery, err error) {
 	ch.mu.Lock()
 	ch.batch = max(1, window/8)
 	ch.mu.Unlock()
-	err = ch.conn.bounded(func() error {
+	err = ch.ask(func() error {
 		if err := ch.Qos(window, 0, false); err != nil {
 			return err
 		}
@@ -89,7 +111,7 @@ func (ch *channel) subscribe(queue, tag string, window int) (deliveries <-chan a
 }
 
 func (ch *channel) unsubscribe(tag string) error {
-	return ch.conn.bounded(func() error { return ch.Cancel(tag, false) })
+	return ch.ask(func() error { return ch.Cancel(tag, false) })
 }
 
 // track enters a delivery in the ledger. A skipped tag is a message that
@@ -162,6 +184,13 @@ func (ch *channel) flush(all bool) (waiting int) {
 	ch.writing.Lock()
 	defer ch.writing.Unlock()
 	ch.frames, waiting = ch.plan(ch.frames[:0], all)
+	if len(ch.frames) > 0 {
+		now := time.Now()
+		if now.Sub(ch.lastSent) > burstGrace {
+			ch.burst = 0
+		}
+		ch.burst, ch.lastSent = ch.burst+len(ch.frames), now
+	}
 	for _, f := range ch.frames {
 		// A failed write closes the channel, which run then reports.
 		if f.requeue {
@@ -211,8 +240,22 @@ func (ch *channel) plan(frames []frame, all bool) (_ []frame, waiting int) {
 
 // finish sends what is queued and closes the channel, which hands back the rest.
 func (ch *channel) finish() error {
-	return ch.conn.bounded(func() error {
+	return ch.ask(func() error {
 		ch.flush(true)
+		// The round trip shows that the broker has read the burst.
+		if ch.sentBurst() && ch.Qos(1, 0, false) == nil {
+			select {
+			case <-time.After(burstGrace):
+			case <-ch.ended:
+				return ch.cause
+			}
+		}
 		return ch.Close()
 	})
+}
+
+func (ch *channel) sentBurst() bool {
+	ch.writing.Lock()
+	defer ch.writing.Unlock()
+	return ch.burst >= burstFrames && time.Since(ch.lastSent) < burstGrace
 }

@@ -109,6 +109,10 @@ func (l *link) connect() (*conn, error) {
 	ctx, cancel := context.WithTimeout(l.life, 2*replyTimeout)
 	defer cancel()
 	connection, err := l.dial(ctx)
+	if errors.Is(err, amqp.ErrCredentials) {
+		// The broker refuses a login by hanging up, which once could be an outage.
+		connection, err = l.dial(ctx)
+	}
 	if err != nil {
 		if remedy := dialRemedy(err); remedy != "" {
 			return nil, fmt.Errorf("%w: connect to RabbitMQ: %w; %s", transport.ErrSetup, err, remedy)

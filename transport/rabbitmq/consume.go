@@ -28,7 +28,8 @@ type feed struct {
 	// The queue's steering lock guards these.
 	consumer  *consumer
 	consumers int
-	resizes   uint64 // the Prefetch call that consumer answers
+	resizes   uint64    // the Prefetch call that consumer answers
+	alone     time.Time // when an exclusive queue last showed no other consumer
 
 	cancelled atomic.Bool // by the broker
 
@@ -54,12 +55,12 @@ func (q *queue) Receive(ctx context.Context, limit int) (batch []*transport.Deli
 		f := q.feed.Load()
 		if f != nil && f.IsClosed() {
 			<-f.ended
-			q.feed.Store(nil)
+			q.feed.CompareAndSwap(f, nil)
 			return nil, q.explainLoss(f)
 		}
 		reviewDue := q.exclusive && ctx.Err() == nil && (time.Since(q.reviewed) >= reviewInterval || f != nil && f.rewound())
 		if f != nil && !reviewDue {
-			if batch = f.take(limit, q.exclusive && q.window.Load() == 0); len(batch) > 0 {
+			if batch = q.take(f, limit); len(batch) > 0 {
 				return batch, nil
 			}
 		}
@@ -83,7 +84,7 @@ func (q *queue) Receive(ctx context.Context, limit int) (batch []*transport.Deli
 		case <-f.ended:
 		case <-review:
 		case <-ctx.Done():
-			if batch = f.take(limit, q.exclusive && q.window.Load() == 0); len(batch) > 0 {
+			if batch = q.take(f, limit); len(batch) > 0 {
 				return batch, nil
 			}
 			return nil, ctx.Err()
@@ -96,7 +97,7 @@ func (q *queue) explainLoss(f *feed) error {
 		return errCancelled
 	}
 	if e, ok := errors.AsType[*amqp.Error](f.cause); ok && (e.Reason == amqp.ErrSyntax.Error() || e.Reason == amqp.ErrFrameTooLarge.Error()) {
-		q.wary.Store(true)
+		q.wary.Store(q.window.Load())
 		return fmt.Errorf("a message on %q has headers too large or too deeply nested for the AMQP client; move it off the queue: %w", q.name, f.cause)
 	}
 	return q.explain(f.cause)
@@ -105,6 +106,11 @@ func (q *queue) explainLoss(f *feed) error {
 // Prefetch implements [transport.Prefetcher].
 func (q *queue) Prefetch(ctx context.Context, n int) error {
 	q.window.Store(int64(min(max(n, 0), maxWindow)))
+	q.resize(ctx)
+	return ctx.Err()
+}
+
+func (q *queue) resize(ctx context.Context) {
 	q.resizes.Add(1)
 	_ = q.steer(ctx, func() error {
 		// A failure closes the feed, and Receive reports that.
@@ -113,7 +119,6 @@ func (q *queue) Prefetch(ctx context.Context, n int) error {
 		}
 		return nil
 	})
-	return ctx.Err()
 }
 
 // steer runs one change to the feed at a time.
@@ -181,7 +186,7 @@ func (q *queue) adjust(f *feed) (err error) {
 	}
 	// The broker applies a new prefetch only to a new consumer.
 	f.resizes = resizes
-	if q.wary.Load() {
+	if q.wary.Load() > 0 {
 		window = 1
 	}
 	return q.start(f, window)
@@ -201,7 +206,7 @@ func (q *queue) start(f *feed, window int) error {
 	if err != nil {
 		return err
 	}
-	f.consumer = c
+	f.consumer, f.alone = c, time.Now()
 	go q.pump(f, c, deliveries)
 	return nil
 }
@@ -209,7 +214,6 @@ func (q *queue) start(f *feed, window int) error {
 // pump moves a consumer's deliveries to the inbox.
 func (q *queue) pump(f *feed, c *consumer, deliveries <-chan amqp.Delivery) {
 	defer close(c.drained)
-	count := 0
 	for message := range deliveries {
 		r := q.newReceipt(f.channel, &message)
 		if !f.track(&r.entry, message.DeliveryTag) {
@@ -225,8 +229,8 @@ func (q *queue) pump(f *feed, c *consumer, deliveries <-chan amqp.Delivery) {
 		if first {
 			f.arrived.raise()
 		}
-		if count++; count == waryFor && q.wary.CompareAndSwap(true, false) {
-			go func() { _ = q.Prefetch(q.consuming.life, int(q.window.Load())) }()
+		if q.wary.Load() > 0 && q.wary.Add(-1) == 0 {
+			go q.resize(q.consuming.life)
 		}
 	}
 	if !c.stopping.Load() && !f.IsClosed() {
@@ -251,11 +255,13 @@ func (f *feed) stop() error {
 	return nil
 }
 
-func (f *feed) take(limit int, holdBack bool) []*transport.Delivery {
+// take returns what has arrived. An exclusive consumer cannot stop without
+// risk to order, so it holds back what arrives while the window is zero.
+func (q *queue) take(f *feed, limit int) []*transport.Delivery {
 	f.inboxMu.Lock()
 	defer f.inboxMu.Unlock()
 	n := min(limit, len(f.inbox))
-	if n <= 0 || holdBack || f.rewinding {
+	if n <= 0 || f.rewinding || q.exclusive && q.window.Load() == 0 {
 		return nil
 	}
 	batch := slices.Clone(f.inbox[:n])

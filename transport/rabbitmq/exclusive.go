@@ -17,8 +17,8 @@ const (
 	// reviewInterval is how often a standby looks for a vacancy, and the
 	// active consumer for an intruder.
 	reviewInterval = 500 * time.Millisecond
-	// vacateTimeout is how long the last holder's consumer may outlast its lock.
-	vacateTimeout = 5 * time.Second
+	// vacateTimeout is how long the broker may go on counting a consumer that is gone.
+	vacateTimeout = 3 * time.Second
 	// fillTimeout is how long acks are held back for the window to fill.
 	fillTimeout = 250 * time.Millisecond
 
@@ -63,7 +63,7 @@ func (q *queue) makeWay(f *feed, window int, stale bool) (bool, error) {
 		return false, err
 	case f.consumer == nil:
 		return q.takePlace(f.conn, state)
-	case state.Consumers > 1:
+	case f.hasCompany(state):
 		return false, q.intruder()
 	case !stale || state.Messages == 0: // with no backlog, the window holds nothing back
 		return false, nil
@@ -79,6 +79,15 @@ func (q *queue) makeWay(f *feed, window int, stale bool) (bool, error) {
 		}
 	}
 	return true, f.stop()
+}
+
+// hasCompany reports another consumer. A quorum queue still counts this feed's
+// earlier consumers, until a moment after their last delivery is settled.
+func (f *feed) hasCompany(state amqp.Queue) bool {
+	if state.Consumers <= 1 || f.unsettledAfter(0) > f.unsettledAfter(f.consumer.after) {
+		f.alone = time.Now()
+	}
+	return time.Since(f.alone) > vacateTimeout
 }
 
 func (q *queue) takePlace(c *conn, state amqp.Queue) (bool, error) {

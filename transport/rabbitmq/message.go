@@ -54,7 +54,7 @@ func header(m *amqp.Delivery, name string) string {
 	if value, ok := m.Headers[name]; ok {
 		return text(value)
 	}
-	switch name {
+	switch strings.ReplaceAll(name, "-", "_") {
 	case "message_id":
 		return m.MessageId
 	case "correlation_id":

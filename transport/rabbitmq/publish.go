@@ -1,7 +1,6 @@
 package rabbitmq
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -12,10 +11,6 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
-
-// maxUnconfirmed bounds the messages on their way, and so the returns that can
-// be waiting: the client discards a return that it cannot hand over.
-const maxUnconfirmed = 1024
 
 var (
 	errUnroutable = errors.New("no such queue")
@@ -28,6 +23,7 @@ type parcel struct {
 	queue   string
 	message amqp.Publishing
 
+	outbox   *outbox
 	confirm  *amqp.DeferredConfirmation
 	returned bool
 	done     chan struct{}
@@ -38,13 +34,23 @@ func newParcel(queue string, message amqp.Publishing) *parcel {
 	return &parcel{queue: queue, message: message, done: make(chan struct{})}
 }
 
-// wait returns nil once the parcel is confirmed and routed.
-func (p *parcel) wait(ctx context.Context) error {
+// wait returns nil once the parcel is confirmed and routed. Unless resolved
+// is true, the parcel may yet arrive.
+func (p *parcel) wait(ctx context.Context) (resolved bool, err error) {
 	select {
 	case <-p.done:
-		return p.err
+		return true, p.err
+	default:
+	}
+	select {
+	case <-p.done:
+		return true, p.err
+	case <-p.outbox.alarm():
+		return false, errBlocked
+	case <-time.After(2 * replyTimeout):
+		return false, errSilent
 	case <-ctx.Done():
-		return ctx.Err()
+		return false, ctx.Err()
 	}
 }
 
@@ -73,15 +79,20 @@ func (p *publisher) post(ctx context.Context, parcel *parcel) (err error) {
 			return err
 		}
 	}
-	if o.blocked.Load() {
+	if o.blocked() {
 		return errBlocked
 	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	parcel.outbox = o
 	select {
 	case o.parcels <- parcel:
 		return nil
+	case <-o.alarm():
+		return errBlocked
+	case <-time.After(2 * replyTimeout):
+		return errSilent
 	case <-o.ended:
 		return o.cause
 	case <-ctx.Done():
@@ -109,164 +120,23 @@ func (p *publisher) probe() (allowed bool, err error) {
 	ctx := p.link.life
 	defer trial.close(ctx)
 	parcel := newParcel("drover.probe."+rand.Text(), amqp.Publishing{})
-	if err := trial.post(ctx, parcel); err != nil {
-		return true, err
+	if err = trial.post(ctx, parcel); err == nil {
+		_, err = parcel.wait(ctx)
 	}
-	select {
-	case <-parcel.done:
-	case <-trial.outbox.Load().alarmed: // the answer would wait for the alarm to clear
-		return true, nil
-	case <-ctx.Done():
-		return false, errClosed
-	}
-	if errors.Is(parcel.err, errors.ErrUnsupported) {
+	switch {
+	case errors.Is(err, errors.ErrUnsupported):
 		return false, nil
-	}
-	if errors.Is(parcel.err, errUnroutable) {
+	case errors.Is(err, errUnroutable), errors.Is(err, errBlocked): // an alarm must not keep a worker from starting
 		return true, nil
 	}
-	return true, parcel.err
+	return true, err
 }
 
 func (p *publisher) close(ctx context.Context) {
 	c := p.link.current()
-	if o := p.outbox.Load(); o != nil && o.blocked.Load() {
+	if o := p.outbox.Load(); o != nil && o.blocked() {
 		c.abort()
 	} else if c != nil {
 		c.close(ctx)
 	}
-}
-
-// outbox is a channel in confirm mode. One goroutine writes, so that callers
-// never block on the socket, and another resolves parcels in the same order.
-type outbox struct {
-	conn    *conn
-	ch      *amqp.Channel
-	parcels chan *parcel
-	sent    chan *parcel
-	returns chan amqp.Return
-	blocked atomic.Bool
-	alarmed signal
-	ended   chan struct{} // closed with cause set
-	cause   error
-
-	mu          sync.Mutex
-	unconfirmed map[*parcel]struct{}
-}
-
-func openOutbox(c *conn) (*outbox, error) {
-	o := &outbox{
-		conn:        c,
-		parcels:     make(chan *parcel),
-		sent:        make(chan *parcel, maxUnconfirmed-2), // each goroutine holds one more
-		alarmed:     newSignal(),
-		ended:       make(chan struct{}),
-		unconfirmed: map[*parcel]struct{}{},
-	}
-	err := c.bounded(func() (err error) {
-		if o.ch, err = c.Channel(); err != nil {
-			return err
-		}
-		return o.ch.Confirm(false)
-	})
-	if err != nil {
-		return nil, err
-	}
-	o.returns = o.ch.NotifyReturn(make(chan amqp.Return, maxUnconfirmed))
-	go o.watch(o.ch.NotifyClose(make(chan *amqp.Error, 1)), c.NotifyBlocked(make(chan amqp.Blocking, 4)))
-	go o.write()
-	go o.collect()
-	return o, nil
-}
-
-func (o *outbox) watch(closed <-chan *amqp.Error, alarms <-chan amqp.Blocking) {
-	for {
-		select {
-		case alarm := <-alarms:
-			if o.blocked.Store(alarm.Active); alarm.Active {
-				o.alarmed.raise()
-			}
-		case reason := <-closed:
-			o.cause = amqp.ErrClosed
-			if reason != nil {
-				o.cause = reason
-			}
-			// A listener for alarms cannot be removed, so the connection goes with its channel.
-			o.conn.close(context.Background())
-			close(o.ended)
-			return
-		}
-	}
-}
-
-func (o *outbox) write() {
-	defer close(o.sent)
-	for {
-		select {
-		case p := <-o.parcels:
-			o.mu.Lock()
-			o.unconfirmed[p] = struct{}{}
-			o.mu.Unlock()
-			// Parcels are checked beforehand, so a failure here is the link's.
-			p.confirm, _ = o.ch.PublishWithDeferredConfirm("", p.queue, true, false, p.message)
-			o.sent <- p
-		case <-o.ended:
-			return
-		}
-	}
-}
-
-func (o *outbox) collect() {
-	patience := time.NewTimer(replyTimeout)
-	defer patience.Stop()
-	for p := range o.sent {
-		confirmed := p.confirm != nil && o.awaitConfirm(p.confirm, patience)
-		o.markReturned(p)
-		switch {
-		case p.returned:
-			p.resolve(errUnroutable)
-		case confirmed:
-			p.resolve(nil)
-		case p.confirm != nil && !o.ch.IsClosed():
-			p.resolve(errRejected)
-		default:
-			if !o.ch.IsClosed() {
-				o.conn.abort()
-			}
-			<-o.ended
-			p.resolve(o.cause)
-		}
-	}
-}
-
-// awaitConfirm outwaits an alarm, because giving up would only send the message twice.
-func (o *outbox) awaitConfirm(confirm *amqp.DeferredConfirmation, patience *time.Timer) bool {
-	for {
-		patience.Reset(replyTimeout)
-		select {
-		case <-confirm.Done():
-			return confirm.Acked()
-		case <-patience.C:
-			if !o.blocked.Load() {
-				o.conn.abort()
-			}
-		}
-	}
-}
-
-// markReturned applies every return so far, which includes that of confirmed
-// if it has one, and then forgets confirmed. A return has no sequence number,
-// so it marks each parcel that it could be: at worst a twin is sent twice.
-func (o *outbox) markReturned(confirmed *parcel) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for len(o.returns) > 0 {
-		r := <-o.returns
-		for p := range o.unconfirmed {
-			if p.queue == r.RoutingKey && p.message.MessageId == r.MessageId && bytes.Equal(p.message.Body, r.Body) {
-				p.returned = true
-			}
-		}
-	}
-	delete(o.unconfirmed, confirmed)
 }

@@ -18,14 +18,8 @@ import (
 	"github.com/drover/drover/transport"
 )
 
-const (
-	// defaultDeliveryLimit is what RabbitMQ 4 gives a quorum queue.
-	defaultDeliveryLimit = 20
-	// waryFor is how many messages are taken singly after one that the client
-	// could not decode. Each such failure counts against every message that was
-	// prefetched, and would take them all to the delivery limit together.
-	waryFor = 2000
-)
+// defaultDeliveryLimit is what RabbitMQ 4 gives a quorum queue.
+const defaultDeliveryLimit = 20
 
 type queue struct {
 	name, deadLetter           string
@@ -44,7 +38,10 @@ type queue struct {
 
 	window  atomic.Int64
 	resizes atomic.Uint64 // counts Prefetch calls
-	wary    atomic.Bool
+	// wary is how many messages are still to be taken singly, after one that
+	// the client could not decode. Such a message ends the connection, which
+	// would take all that were prefetched with it to the delivery limit.
+	wary atomic.Int64
 
 	steering sync.Mutex
 	feed     atomic.Pointer[feed]
@@ -207,7 +204,7 @@ func (q *queue) Send(ctx context.Context, messages ...transport.Message) error {
 		}
 	}
 	for _, p := range sent {
-		if err := p.wait(ctx); err != nil {
+		if _, err := p.wait(ctx); err != nil {
 			return err
 		}
 	}

@@ -46,15 +46,13 @@ func (q *queue) Sweep(ctx context.Context, spec transport.Sweep) error {
 		return fmt.Errorf("%w: a redrive needs the write right on amq.default", errors.ErrUnsupported)
 	}
 	s := &sweep{Sweep: spec, q: q}
-	c, err := use(ctx, &q.consuming, s.inspect)
+	ch, err := use(ctx, &q.consuming, s.open)
 	if absent(err) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	if s.ch, err = openChannel(c); err != nil {
-		return err
-	}
+	s.ch = ch
 
 	// What was chosen is still settled for a moment after ctx ends.
 	grace, cancel := context.WithCancel(context.WithoutCancel(ctx))
@@ -68,7 +66,7 @@ func (q *queue) Sweep(ctx context.Context, spec transport.Sweep) error {
 	return cmp.Or(err, closeErr)
 }
 
-func (s *sweep) inspect(c *conn) (*conn, error) {
+func (s *sweep) open(c *conn) (*channel, error) {
 	if _, err := c.inspect(s.q.deadLetter); err != nil {
 		return nil, err
 	}
@@ -78,7 +76,7 @@ func (s *sweep) inspect(c *conn) (*conn, error) {
 		return nil, fmt.Errorf("%w: looking at %q counts against any delivery limit it has, and this login could not renew a letter near it; "+
 			"grant the write right on amq.default", errors.ErrUnsupported, s.q.deadLetter)
 	}
-	return c, nil
+	return openChannel(c)
 }
 
 // run settles each page while it reads the next.
@@ -104,7 +102,7 @@ func (s *sweep) run(ctx, grace context.Context) error {
 // busy quorum queue may answer a declare with zero.
 func (s *sweep) firstPage(ctx context.Context) (page []amqp.Delivery, left int, err error) {
 	page, err = await(ctx, func() (page []amqp.Delivery, err error) {
-		err = s.ch.conn.bounded(func() error {
+		err = s.ch.ask(func() error {
 			message, found, err := s.ch.Get(s.q.deadLetter, false)
 			if found {
 				page = append(page, message)
@@ -202,7 +200,7 @@ func (s *sweep) settle(ctx context.Context, steps []step) (err error) {
 	for _, step := range steps {
 		var stepErr error
 		if step.copy != nil {
-			stepErr = step.copy.wait(ctx)
+			_, stepErr = step.copy.wait(ctx)
 		}
 		if stepErr == nil {
 			stepErr = s.ch.settle(step.entry, acked)

@@ -1,0 +1,85 @@
+package rabbitmq
+
+import (
+	"maps"
+	"math/rand/v2"
+	"testing"
+)
+
+// ledgerModel checks frames as the broker would read them.
+type ledgerModel struct {
+	t         *testing.T
+	ch        *channel
+	unsettled map[uint64]*entry
+	frames    int
+}
+
+func newLedgerModel(t *testing.T, window int) *ledgerModel {
+	return &ledgerModel{t: t, ch: &channel{batch: max(1, window/8)}, unsettled: map[uint64]*entry{}}
+}
+
+func (m *ledgerModel) deliver() *entry {
+	e := &entry{}
+	m.ch.track(e, m.ch.lastTag+1)
+	m.unsettled[e.tag] = e
+	return e
+}
+
+func (m *ledgerModel) finish(e *entry, o outcome, overdue bool) {
+	e.outcome = o
+	m.ch.queued = append(m.ch.queued, e)
+	frames, waiting := m.ch.plan(nil, overdue)
+	if overdue && waiting > 0 {
+		m.t.Fatalf("%d overdue settlements still wait", waiting)
+	}
+	m.frames += len(frames)
+	for _, f := range frames {
+		if m.unsettled[f.tag] == nil {
+			m.t.Fatalf("%+v names a tag that is not unsettled", f)
+		}
+		maps.DeleteFunc(m.unsettled, func(tag uint64, e *entry) bool {
+			covered := tag == f.tag || f.multiple && tag < f.tag
+			if covered && (e.outcome == held || f.requeue != (e.outcome == requeued)) {
+				m.t.Fatalf("%+v covers tag %d, whose outcome is %d", f, tag, e.outcome)
+			}
+			return covered
+		})
+	}
+}
+
+func TestFramesSettleExactlyWhatFinished(t *testing.T) {
+	for seed := range uint64(200) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		window := 1 + random.IntN(100)
+		m := newLedgerModel(t, window)
+		var running []*entry
+		for left := 300; left > 0 || len(running) > 0; {
+			for ; left > 0 && len(running) < window; left-- {
+				running = append(running, m.deliver())
+			}
+			i := random.IntN(len(running))
+			m.finish(running[i], []outcome{acked, acked, acked, requeued}[random.IntN(4)], random.IntN(30) == 0)
+			running = append(running[:i], running[i+1:]...)
+		}
+		if len(m.unsettled) > 0 || m.ch.ledger.Len() > 0 {
+			t.Fatalf("seed %d: %d were never settled", seed, len(m.unsettled))
+		}
+	}
+}
+
+func TestAcksSlightlyOutOfOrderShareFrames(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 0))
+	m := newLedgerModel(t, 512)
+	for range 100 {
+		var running []*entry
+		for range 64 {
+			running = append(running, m.deliver())
+		}
+		for _, i := range random.Perm(64) {
+			m.finish(running[i], acked, false)
+		}
+	}
+	if m.frames > 640 {
+		t.Fatalf("6,400 acks took %d frames", m.frames)
+	}
+}

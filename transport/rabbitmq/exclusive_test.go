@@ -1,0 +1,96 @@
+package rabbitmq_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/drover/drover/transport"
+)
+
+var exclusive = transport.Options{Exclusive: true}
+
+func TestExclusiveFailoverKeepsOrder(t *testing.T) {
+	onBothKinds(t, func(t *testing.T, s site) {
+		s.fill(100)
+		proxy, url := s.proxy()
+		active := s.openAt(url, 5, exclusive)
+		held := active.take(5)
+		standby := s.openAt(s.server.URL(), 100, exclusive)
+		if batch, err := standby.Receive(t.Context(), 1); len(batch) > 0 || err != nil {
+			t.Fatalf("the standby's first Receive gave %d messages, and %v", len(batch), err)
+		}
+
+		// The deliveries of several consumers must return as one sequence.
+		for range 3 {
+			must(t, active.Prefetch(t.Context(), 10))
+			held = append(held, active.take(10)...)
+		}
+		wantIDs(t, held, 0)
+		must(t, active.Prefetch(t.Context(), 0))
+		wantError(t, standby.failure(1200*time.Millisecond), context.DeadlineExceeded)
+
+		proxy.Cut()
+		wantIDs(t, standby.take(100), 0)
+	})
+}
+
+func TestExclusiveResizesInOrderUnderLoad(t *testing.T) {
+	onBothKinds(t, func(t *testing.T, s site) {
+		s.fill(2000)
+		c := s.openAt(s.server.URL(), 8, exclusive)
+		for i := range 2000 {
+			d := c.take(1)
+			wantIDs(t, d, i)
+			if d[0].Receives != 1 {
+				t.Fatalf("message %d was handed back", i)
+			}
+			c.ack(d...)
+			if i%100 == 50 {
+				must(t, c.Prefetch(t.Context(), 8+i%300))
+			}
+		}
+	})
+}
+
+func TestExclusiveOnSingleActiveConsumerQueue(t *testing.T) {
+	for _, kind := range []string{"classic", "quorum"} {
+		t.Run(kind, func(t *testing.T) {
+			s := sharedSite(t).side("-single")
+			must(t, s.server.Declare(s.name, amqp.Table{"x-queue-type": kind, "x-single-active-consumer": true}))
+			s.fill(20)
+			c := s.openAt(s.server.URL(), 5, exclusive)
+			held := c.take(5)
+			must(t, c.Prefetch(t.Context(), 20))
+			c.ack(held...)
+			wantIDs(t, append(held, c.take(15)...), 0)
+		})
+	}
+}
+
+func TestExclusiveYieldsToAnIntruder(t *testing.T) {
+	s := sharedSite(t)
+	s.fill(1)
+	c := s.openAt(s.server.URL(), 1, exclusive)
+	d := c.take(1)[0]
+	_, err := s.open(1).Receive(t.Context(), 1)
+	must(t, err)
+	if err := c.failure(patience); !strings.Contains(err.Error(), "order.scope: process") || !d.Lost() {
+		t.Fatalf("lost %v: %v", d.Lost(), err)
+	}
+	wantError(t, c.failure(patience), transport.ErrSetup)
+}
+
+func TestExclusiveNeedsTheLock(t *testing.T) {
+	s := sharedSite(t)
+	_, err := s.tryOpen(s.user("", "", ".*"), exclusive)
+	wantError(t, err, transport.ErrSetup)
+	if !strings.Contains(err.Error(), "order.scope: process") {
+		t.Fatal(err)
+	}
+	s.fill(1)
+	s.openAt(s.user(`\.lock$`, "", ".*"), 1, exclusive).take(1)
+}
