@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/drover/drover/idempotency"
+	"github.com/drover/drover/internal/backoff"
 	"github.com/drover/drover/internal/coalesce"
 	"github.com/drover/drover/transport"
 )
@@ -18,6 +19,11 @@ const (
 	// storeCalls is how many calls of one kind may be under way. With two, one
 	// batch travels while the store works on the other.
 	storeCalls = 2
+	// Claims lapse during a long outage, though their work may have finished. So
+	// when the store is back, every worker records what it has within
+	// recordRetry, and takes no new claim for recordLead.
+	recordRetry = 250 * time.Millisecond
+	recordLead  = time.Second
 )
 
 // claims is the guard's line to its store. Calls made together share a round trip.
@@ -26,6 +32,7 @@ type claims struct {
 	config GuardConfig
 	prefix string // of owner tokens
 	serial atomic.Uint64
+	failed atomic.Bool // a call has failed since the last claim
 
 	claiming   *coalesce.Batcher[idempotency.Claim, idempotency.Record]
 	renewing   *coalesce.Batcher[idempotency.Claim, bool]
@@ -34,33 +41,44 @@ type claims struct {
 }
 
 func newClaims(env *Env, config GuardConfig) *claims {
-	return &claims{
-		env:        env,
-		config:     config,
-		prefix:     rand.Text()[:14],
-		claiming:   batched(env, config.Store.Claim),
-		renewing:   batched(env, config.Store.Renew),
-		completing: batched(env, config.Store.Complete),
-		releasing: batched(env, func(ctx context.Context, batch []idempotency.Claim) ([]struct{}, error) {
-			return make([]struct{}, len(batch)), config.Store.Release(ctx, batch)
-		}),
-	}
+	cs := &claims{env: env, config: config, prefix: rand.Text()[:14]}
+	cs.claiming = batched(cs, cs.claimAfterRecords)
+	cs.renewing = batched(cs, config.Store.Renew)
+	cs.completing = batched(cs, config.Store.Complete)
+	cs.releasing = batched(cs, func(ctx context.Context, batch []idempotency.Claim) ([]struct{}, error) {
+		return make([]struct{}, len(batch)), config.Store.Release(ctx, batch)
+	})
+	return cs
 }
 
 func batched[Out any](
-	env *Env, call func(context.Context, []idempotency.Claim) ([]Out, error),
+	cs *claims, call func(context.Context, []idempotency.Claim) ([]Out, error),
 ) *coalesce.Batcher[idempotency.Claim, Out] {
 	return &coalesce.Batcher[idempotency.Claim, Out]{
 		MaxSize:    idempotency.MaxBatch,
 		MaxSending: storeCalls,
 		Send: func(batch []idempotency.Claim) ([]Out, error) {
-			ctx, cancel := context.WithTimeout(env.Life, storeTimeout)
+			ctx, cancel := context.WithTimeout(cs.env.Life, storeTimeout)
 			defer cancel()
 			results, err := call(ctx, batch)
-			env.Health.Report(PartStore, err)
+			if err != nil {
+				cs.failed.Store(true)
+			}
+			cs.env.Health.Report(PartStore, err)
 			return results, err
 		},
 	}
+}
+
+func (cs *claims) claimAfterRecords(ctx context.Context, batch []idempotency.Claim) ([]idempotency.Record, error) {
+	if cs.failed.Load() {
+		if _, err := cs.config.Store.Check(ctx); err != nil {
+			return nil, err
+		}
+		backoff.Sleep(ctx, recordLead)
+		cs.failed.Store(false)
+	}
+	return cs.config.Store.Claim(ctx, batch)
 }
 
 // take asks for a key until the store answers or ctx ends.
@@ -124,12 +142,10 @@ func (c *claim) strike() error {
 // If the drain timeout comes first, an ack is still the best guard against a repeat.
 func (c *claim) complete() {
 	c.lease.suspend()
-	var done bool
-	persist(c.claims.env.Patience, func() bool {
-		var err error
+	done, err := c.claims.completing.Do(c.Claim)
+	for err != nil && backoff.Sleep(c.claims.env.Patience, recordRetry) {
 		done, err = c.claims.completing.Do(c.Claim)
-		return err == nil
-	})
+	}
 	if !done {
 		c.claims.env.Log.Warn("finished work was not recorded as done, so a duplicate may run", "key", printable(c.Claim.Key))
 	}

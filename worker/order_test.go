@@ -1,0 +1,160 @@
+package worker_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/drover/drover/transport"
+	"github.com/drover/drover/transport/memory"
+	"github.com/drover/drover/worker"
+)
+
+// eachOrder runs a test with an order key, and with the broker's own groups.
+func eachOrder(t *testing.T, test func(r *rig, c worker.Consumer)) {
+	t.Helper()
+	t.Run("key", func(t *testing.T) {
+		simulate(t, memory.Spec{}, func(r *rig) { test(r, worker.Consumer{Order: worker.Order{Key: "header.key"}}) })
+	})
+	t.Run("groups", func(t *testing.T) {
+		simulate(t, memory.Spec{Grouped: true, Retry: memory.RetryInPlace}, func(r *rig) { test(r, worker.Consumer{}) })
+	})
+}
+
+func (r *rig) sendKeyed(key string, seq int) {
+	r.broker.Send("q", transport.Message{
+		ID: key + strconv.Itoa(seq), Body: []byte(strconv.Itoa(seq)), Group: key, Headers: map[string]string{"key": key},
+	})
+}
+
+func TestAFailureKeepsOrder(t *testing.T) {
+	for failures, want := range map[int]string{
+		2:  "[a1:1 a2:1 a2:2 a2:3 a3:1 a4:1]",
+		99: "[a1:1 a2:1 a2:2 a2:3 a2:4 a2:5 a3:1 a4:1]",
+	} {
+		eachOrder(t, func(r *rig, c worker.Consumer) {
+			for seq := range 4 {
+				r.sendKeyed("a", seq+1)
+			}
+			r.start(c, func(_ context.Context, m *worker.Message) error {
+				if m.ID == "a2" && m.Attempt <= failures {
+					return errBoom
+				}
+				return nil
+			})
+			r.awaitIdle(time.Minute)
+			var got []string
+			for _, one := range r.allRuns() {
+				got = append(got, fmt.Sprint(one.id, ":", one.attempt))
+			}
+			if fmt.Sprint(got) != want {
+				r.Errorf("ran %v, want %v", got, want)
+			}
+		})
+	}
+}
+
+func TestKeysRunInParallelEachInOrder(t *testing.T) {
+	eachOrder(t, func(r *rig, c worker.Consumer) {
+		for seq := range 30 {
+			for key := range 20 {
+				r.sendKeyed(string(rune('a'+key)), seq)
+			}
+		}
+		var mu sync.Mutex
+		random, done := rand.New(rand.NewPCG(3, 4)), map[string][]int{}
+		handler := func(_ context.Context, m *worker.Message) error {
+			mu.Lock()
+			took, fails := time.Duration(random.IntN(50))*time.Millisecond, random.IntN(20) == 0
+			mu.Unlock()
+			if time.Sleep(took); fails {
+				return errBoom
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			seq, _ := strconv.Atoi(string(m.Body))
+			done[m.Header("key")] = append(done[m.Header("key")], seq)
+			return nil
+		}
+		first := r.start(c, handler)
+		r.pass(500 * time.Millisecond)
+		if peak := r.takePeak(); peak != 16 {
+			r.Errorf("at most %d ran at once", peak)
+		}
+		r.start(c, handler)
+		first.stop()
+		r.awaitIdle(2 * time.Minute)
+		for key, seqs := range done {
+			if len(seqs) != 30 || !slices.IsSorted(seqs) {
+				r.Errorf("key %s ran %v", key, seqs)
+			}
+		}
+	})
+}
+
+func TestAStuckKeyStallsNoOther(t *testing.T) {
+	eachOrder(t, func(r *rig, c worker.Consumer) {
+		for seq := range 900 {
+			r.sendKeyed("stuck", seq)
+		}
+		for seq := range 100 {
+			r.sendKeyed("free", seq)
+		}
+		c.Concurrency = fixed(1)
+		r.start(c, func(_ context.Context, m *worker.Message) error {
+			if m.Header("key") == "stuck" {
+				return worker.RetryAfter(errBoom, time.Hour)
+			}
+			return nil
+		})
+		r.pass(time.Second)
+		r.wantRuns(101)
+	})
+}
+
+func TestAMillionKeysLeaveNoMemory(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a million messages")
+	}
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	broker := memory.New()
+	w, err := worker.New(configOf(worker.Consumer{}), worker.WithBroker("c", broker))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var pending sync.WaitGroup
+	var keys atomic.Int64
+	w.Handle("c", func(context.Context, *worker.Message) error { pending.Done(); return nil },
+		worker.OrderKey(func(*worker.Message) (string, error) { return strconv.FormatInt(keys.Add(1), 10), nil }))
+	ctx, cancel := context.WithCancel(t.Context())
+	result := make(chan error)
+	go func() { result <- w.Run(ctx) }()
+
+	var warm int64
+	for round := range 100 {
+		pending.Add(10_000)
+		broker.Send("q", make([]transport.Message, 10_000)...)
+		if pending.Wait(); round == 4 {
+			warm = heap()
+		}
+	}
+	if grown := heap() - warm; grown > 8<<20 {
+		t.Errorf("the heap grew by %d bytes", grown)
+	}
+	cancel()
+	if err := <-result; err != nil {
+		t.Error(err)
+	}
+}
