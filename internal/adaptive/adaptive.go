@@ -19,19 +19,19 @@ import (
 // Latencies as multiples of the unloaded one.
 const (
 	probeBelow = 0.8  // faster than unloaded: the estimate is wrong
-	growBelow  = 1.2  // next to nothing queues
+	growBelow  = 1.28 // little queues
 	aim        = 1.4  // far enough from both 1 and 2 to be safe from noise
-	probeAbove = 1.65 // too much queues, or the work has become slower
-	agreement  = 1.18 // two latencies within this factor are the same
+	probeAbove = 1.75 // too much queues, or the work has become slower
+	agreement  = 1.18 // two measures within this factor are the same
 )
 
 const (
 	// probeDepth is the part of the supposed knee that a probe goes down to. It
 	// is low enough that latency would fall clearly if the knee were lower.
-	probeDepth = 0.65
+	probeDepth = 0.7
 	// probeEvery is how many rounds pass between routine probes, which so cost
 	// about 2% of throughput.
-	probeEvery = 30
+	probeEvery = 50
 	// strayOverloads is the share of overload errors that is ignored.
 	strayOverloads = 0.05
 	// After refusals the limit rests for restRounds, then grows by firstStep,
@@ -42,8 +42,10 @@ const (
 	// mean latency is known to within precision, or for maxRuns runs.
 	minRuns   = 16
 	minMeans  = 4
-	maxRuns   = 1000
+	maxRuns   = 4000
 	precision = 0.05
+	// firstSpread is how much runs are taken to vary until that is measured.
+	firstSpread = 0.1
 	// busyShare is how much of the limit must be in use for it to grow.
 	busyShare = 0.75
 )
@@ -71,10 +73,11 @@ type Limit struct {
 
 	latency  float64 // of the last round, in seconds
 	unloaded float64 // zero until first measured
+	spread   float64 // smoothed over rounds
 
-	probing    bool
-	throughput float64 // the best seen during this probe
-	sinceProbe int
+	depth      int     // steps that the current probe has taken, or zero
+	throughput float64 // before the last of them
+	sinceProbe int     // rounds
 
 	step float64 // the next growth, as a fraction of value
 	rest int     // rounds to go before growing
@@ -83,7 +86,7 @@ type Limit struct {
 // New returns a limit that starts at lowest and stays between it and highest.
 func New(lowest, highest int) *Limit {
 	lowest = max(1, lowest)
-	return &Limit{min: lowest, max: max(lowest, highest), value: lowest, previous: lowest, step: aim - 1}
+	return &Limit{min: lowest, max: max(lowest, highest), value: lowest, previous: lowest, step: aim - 1, spread: firstSpread}
 }
 
 // Value returns how many handlers may run at once.
@@ -102,7 +105,8 @@ func (l *Limit) Observe(s Sample) {
 	case grew && r.refused():
 		l.backOff(float64(l.previous))
 	case l.settling:
-		if lasted && r.ended() >= min(max(l.value, l.previous), int(r.running())) {
+		// After a cut, the first new runs still queue behind the old ones.
+		if lasted && r.ended() >= r.peak+min(r.peak, l.value, max(0, l.previous-l.value)) {
 			l.settling, l.round = false, round{}
 		}
 	case r.refused():
@@ -112,7 +116,7 @@ func (l *Limit) Observe(s Sample) {
 		}
 	case l.measured():
 		l.latency = r.latency()
-		if l.probing {
+		if l.depth > 0 {
 			l.continueProbe()
 		} else {
 			l.steer()
@@ -126,9 +130,12 @@ func (l *Limit) measured() bool {
 	if r.succeeded < minRuns || r.means < minMeans {
 		return false
 	}
-	doubt := r.uncertainty()
+	// A round that has missed the slow runs so far looks both fast and certain,
+	// so earlier rounds have a say in how much runs vary.
+	doubt := math.Sqrt(max(l.spread, r.spread()) / float64(r.succeeded))
 	plainlySlow := l.unloaded > 0 && r.latency()*(1-3*doubt) > probeAbove*l.unloaded
-	return doubt <= precision || plainlySlow || r.succeeded >= maxRuns
+	precise := doubt <= precision || r.succeeded >= maxRuns
+	return plainlySlow || precise && r.elapsed.Seconds() >= r.latency()
 }
 
 func (l *Limit) steer() {
@@ -139,16 +146,13 @@ func (l *Limit) steer() {
 	l.rest = max(0, l.rest-1)
 	ratio, value := l.latency/l.unloaded, float64(l.value)
 	busy := l.round.running() >= busyShare*value
+	inDoubt := ratio < probeBelow || ratio >= growBelow && l.sinceProbe >= probeEvery
+	if ratio > probeBelow && ratio < probeAbove {
+		// A change of level is not spread, so one round may raise it only so far.
+		l.spread += (min(l.round.spread(), 4*l.spread+firstSpread) - l.spread) / 8
+	}
 	switch {
-	case ratio > probeAbove, ratio < probeBelow, ratio >= growBelow && l.sinceProbe >= probeEvery:
-		if !busy && ratio <= probeAbove {
-			l.unloaded = min(l.unloaded, l.latency)
-			l.set(value)
-			return
-		}
-		l.probing, l.sinceProbe = true, 0
-		l.throughput = l.round.running() / l.latency
-		l.unloaded = min(l.unloaded, l.latency)
+	case ratio > probeAbove, inDoubt && busy:
 		l.descend()
 	case ratio < growBelow && busy && l.rest == 0:
 		l.set(max(value+1, value*min(1+l.step, aim/ratio)))
@@ -158,32 +162,36 @@ func (l *Limit) steer() {
 	}
 }
 
-// descend lowers the limit to well under where the knee should be.
+// descend takes a probe one step down, to well under where the knee should be.
 func (l *Limit) descend() {
 	running := min(l.round.running(), float64(l.value))
-	l.set(running * probeDepth * min(1, l.unloaded/l.latency))
+	l.depth++
+	l.sinceProbe, l.throughput = 0, l.round.throughput()
+	l.set(probeDepth * min(running, l.throughput*l.unloaded))
 }
 
-// continueProbe believes a latency to be the unloaded one when it agrees with
-// the estimate from a higher limit, or when the limit can go no lower.
+// continueProbe ends the probe once a step down has cost throughput: nothing
+// queues any more, so this round's latency is the unloaded one.
 func (l *Limit) continueProbe() {
-	l.throughput = max(l.throughput, l.round.running()/l.latency)
-	switch ratio := l.latency / l.unloaded; {
-	case ratio < agreement && ratio > 1/agreement:
-		l.unloaded = (l.unloaded + l.latency) / 2
-	case l.value == l.min:
-		l.unloaded = l.latency
-	default:
+	underKnee := l.round.running()/l.latency < l.throughput/agreement
+	ratio := l.latency / l.unloaded
+	// The round that set off the probe may have caught a change halfway, so
+	// it takes a second step to prove that the work has become slower.
+	if l.value > l.min && (!underKnee || ratio > agreement && l.depth == 1) {
 		l.descend()
-		l.unloaded = l.latency
 		return
 	}
-	l.probing = false
+	if ratio < agreement && ratio > 1/agreement {
+		l.unloaded = (l.unloaded + l.latency) / 2
+	} else {
+		l.unloaded = l.latency
+	}
+	l.depth = 0
 	l.set(l.throughput * l.unloaded * (1 + l.step))
 }
 
 func (l *Limit) backOff(to float64) {
-	l.probing, l.step, l.rest = false, firstStep, restRounds
+	l.depth, l.step, l.rest = 0, firstStep, restRounds
 	l.set(to)
 }
 

@@ -32,11 +32,9 @@ func (d *demand) update(now time.Time, current int) {
 	d.started, d.updated = 0, now
 }
 
-// slots leaves room above the peak, so that growth seldom waits for the store.
-func (d *demand) slots() int {
-	peak := max(d.peak, d.lastPeak)
-	return peak + peak/4
-}
+// slots is the recent peak and no more, since a spare slot is one that another
+// member cannot use.
+func (d *demand) slots() int { return max(d.peak, d.lastPeak) }
 
 // starts is how many handlers are likely to start in the coming span.
 func (d *demand) starts(span time.Duration) int { return int(d.pace * span.Seconds()) }

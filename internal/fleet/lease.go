@@ -78,7 +78,8 @@ func (l *Limiter) plan() (r Request, wait time.Duration, needed bool) {
 	r.Want = want
 	if r.Interval > 0 {
 		ready := min(l.waiters.Len(), l.room(now))
-		lead := 2 * s.roundTrip
+		// The half that is left must last until the next batch has come.
+		lead := 3 * s.roundTrip
 		s.batch = min(ready+l.demand.starts(demandSpan+lead), max(1, int((rateSpan+lead)/r.Interval)))
 		if 2*l.schedule.count < s.batch {
 			r.Starts = s.batch
