@@ -1,0 +1,159 @@
+// Package sqsserver runs an SQS look-alike on loopback, behind a proxy that
+// enforces the limits of SQS, counts requests and injects faults. Counts,
+// rights and faults belong to a [Queue], so parallel tests can share a server.
+package sqsserver
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+
+	"github.com/drover/drover/internal/testserver"
+)
+
+// Region is the region that the server plays.
+const Region = "us-east-1"
+
+// Server is a running look-alike and its proxy.
+type Server struct {
+	process  *testserver.Process
+	upstream string
+	pool     *http.Client
+	proxy    *httptest.Server
+	stopping chan struct{}
+	client   *sqs.Client
+	direct   *sqs.Client // goes round the proxy
+
+	mu     sync.Mutex
+	queues map[string]*Queue
+}
+
+// Start runs fauxqs, which is fast enough for load.
+func Start() (*Server, error) {
+	node, err := testserver.Path("env", "bin", "node")
+	if err != nil {
+		return nil, err
+	}
+	_, here, _, _ := runtime.Caller(0)
+	port := testserver.FreePort()
+	return start(exec.Command(node, filepath.Join(filepath.Dir(here), "..", "js", "sqs.js"), strconv.Itoa(port)), port)
+}
+
+// StartMoto runs moto, a second opinion for a few hundred messages at most.
+func StartMoto() (*Server, error) {
+	moto, err := testserver.Path("moto", "bin", "moto_server")
+	if err != nil {
+		return nil, err
+	}
+	port := testserver.FreePort()
+	cmd := exec.Command(moto, "-H", "127.0.0.1", "-p", strconv.Itoa(port))
+	cmd.Env = append(os.Environ(), environment()...)
+	return start(cmd, port)
+}
+
+func start(cmd *exec.Cmd, port int) (*Server, error) {
+	process, err := testserver.Start(cmd)
+	if err != nil {
+		return nil, err
+	}
+	if err := process.Await(testserver.Listening(testserver.Addr(port))); err != nil {
+		return nil, err
+	}
+	s := &Server{
+		process:  process,
+		upstream: "http://" + testserver.Addr(port),
+		pool:     &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1024, DisableCompression: true}},
+		stopping: make(chan struct{}),
+		queues:   map[string]*Queue{},
+	}
+	s.proxy = httptest.NewServer(http.HandlerFunc(s.serve))
+	s.client, s.direct = s.newClient(s.proxy.URL), s.newClient(s.upstream)
+	return s, nil
+}
+
+func (s *Server) newClient(endpoint string) *sqs.Client {
+	return sqs.New(sqs.Options{
+		Region:       Region,
+		BaseEndpoint: aws.String(endpoint),
+		Credentials:  credentials.NewStaticCredentialsProvider("test", "test", ""),
+		HTTPClient:   s.pool,
+	})
+}
+
+// Stop ends the server and every request to it.
+func (s *Server) Stop() {
+	close(s.stopping)
+	s.process.Kill()
+	s.proxy.Close()
+	s.pool.CloseIdleConnections()
+}
+
+// Endpoint returns the proxy's HTTP URL.
+func (s *Server) Endpoint() string { return s.proxy.URL }
+
+// BrokerURL returns the server's sqs:// URL. A process that opens it needs [Server.Env].
+func (s *Server) BrokerURL() string { return "sqs://" + Region + "?endpoint=" + s.proxy.URL }
+
+// Client returns an SDK client that goes through the proxy.
+func (s *Server) Client() *sqs.Client { return s.client }
+
+// Env returns NAME=VALUE pairs that give the AWS credential chain dummy keys,
+// and keep it from this machine's profiles and from any metadata address.
+func (s *Server) Env() []string { return environment() }
+
+// Setenv applies [Server.Env] to this process.
+func (s *Server) Setenv() {
+	for _, pair := range environment() {
+		name, value, _ := strings.Cut(pair, "=")
+		_ = os.Setenv(name, value) // fails only for a malformed name
+	}
+}
+
+func environment() []string {
+	return []string{
+		"AWS_ACCESS_KEY_ID=test",
+		"AWS_SECRET_ACCESS_KEY=test",
+		"AWS_SESSION_TOKEN=",
+		"AWS_PROFILE=",
+		"AWS_CONFIG_FILE=" + os.DevNull,
+		"AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+		"AWS_EC2_METADATA_DISABLED=true",
+	}
+}
+
+var shared struct {
+	once   sync.Once
+	server *Server
+	err    error
+}
+
+// Shared returns this test binary's one fauxqs, after [Server.Setenv]. It skips
+// the test if no servers are installed. TestMain ends it with [StopShared].
+func Shared(t testing.TB) *Server {
+	t.Helper()
+	shared.once.Do(func() {
+		if shared.server, shared.err = Start(); shared.err == nil {
+			shared.server.Setenv()
+		}
+	})
+	testserver.Require(t, "SQS", shared.err)
+	return shared.server
+}
+
+// StopShared stops the server that [Shared] started, if it did.
+func StopShared() {
+	if shared.server != nil {
+		shared.server.Stop()
+	}
+}
