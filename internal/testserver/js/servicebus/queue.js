@@ -61,10 +61,11 @@ export class Queue {
     consumer.open();
   }
 
-  // detach frees a consumer's locks without counting a delivery.
+  // detach frees a consumer's locks. Azure may not count those deliveries;
+  // counting them is the harder case for a client.
   detach(consumer) {
     this.consumers.delete(consumer);
-    for (const lock of consumer.locks) this.unlock(lock, 'released');
+    for (const lock of consumer.locks) this.unlock(lock, 'abandoned');
   }
 
   // wake delivers soon, so that all that happens in one turn is seen together.

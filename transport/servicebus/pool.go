@@ -1,0 +1,207 @@
+package servicebus
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
+
+	"github.com/drover/drover/transport"
+)
+
+const (
+	maxBatch = 256
+	// maxLinks is how many receives may overlap. A link serves one at a time,
+	// and each takes a round trip.
+	maxLinks = 8
+
+	// Between receives, the SDK hands back whatever unused credit brings in.
+	// So under a backlog a receive waits for all it asked for, and returns the
+	// moment it has that. Otherwise it takes only what came together.
+	gatherBacklog = 20 * time.Millisecond
+	gatherTrickle = 500 * time.Microsecond
+)
+
+// pool receives from an entity without sessions.
+type pool struct {
+	q    *queue
+	conn *connection
+	// backlog says that the last receive was full.
+	backlog atomic.Bool
+
+	mu sync.Mutex
+	// idle is a stack, so that a quiet queue keeps its credit on one link.
+	idle []*link
+	// singlyUntil is when batches may resume after an undecodable message.
+	singlyUntil time.Time
+}
+
+// link is one receiver. It closes once the pool and all its deliveries let go of it.
+type link struct {
+	*azservicebus.Receiver
+	lifetime
+	heard time.Time
+	users atomic.Int64
+}
+
+func (l *link) renew(ctx context.Context, m *azservicebus.ReceivedMessage) (time.Time, error) {
+	renewed := *m // the SDK writes to it without a lock
+	if err := l.RenewMessageLock(ctx, &renewed, nil); err != nil {
+		return time.Time{}, err
+	}
+	return renewedExpiry(*renewed.LockedUntil), nil
+}
+
+func (l *link) letGo(outcome) {
+	if l.users.Add(-1) == 0 {
+		l.end()
+	}
+}
+
+// grow attaches one more link.
+func (p *pool) grow(ctx context.Context) error {
+	return p.conn.attach(ctx, func(ctx context.Context) error {
+		receiver, err := p.q.entity.attach(ctx, p.conn.client, mainQueue)
+		if err != nil {
+			return err
+		}
+		l := &link{Receiver: receiver, lifetime: p.conn.keep(receiver), heard: time.Now()}
+		l.users.Store(1)
+		p.put(l)
+		return nil
+	})
+}
+
+func (p *pool) put(l *link) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.idle = append(p.idle, l)
+}
+
+// take returns a link that the broker was heard on lately.
+func (p *pool) take(ctx context.Context) (*link, error) {
+	for {
+		if l := p.pop(); l != nil {
+			return l, nil
+		}
+		if err := p.grow(ctx); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (p *pool) pop() *link {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.idle) > 0 {
+		l := p.idle[len(p.idle)-1]
+		p.idle = p.idle[:len(p.idle)-1]
+		if !l.ended() && time.Since(l.heard) < p.conn.timing.silence {
+			return l
+		}
+		l.letGo(settled)
+	}
+	return nil
+}
+
+func (p *pool) probe(ctx context.Context) error {
+	l, err := p.take(ctx)
+	if err != nil {
+		return err
+	}
+	defer p.put(l)
+	ctx, cancel := l.bound(ctx, p.conn.timing.attach)
+	defer cancel()
+	start := time.Now()
+	_, err = peek(ctx, l.Receiver, math.MaxInt64, 1)
+	// A deadline that came early is the caller's, and says nothing of the link.
+	if hasCode(err, azservicebus.CodeConnectionLost) || time.Since(start) >= p.conn.timing.attach {
+		p.conn.end()
+	}
+	return err
+}
+
+func (p *pool) receive(ctx context.Context, limit int) ([]*transport.Delivery, error) {
+	l, err := p.take(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer p.put(l)
+
+	options := &azservicebus.ReceiveMessagesOptions{TimeAfterFirstMessage: gatherTrickle}
+	if p.backlog.Load() {
+		options.TimeAfterFirstMessage = gatherBacklog
+	}
+	if p.singly() {
+		limit = 1
+	}
+	wait, cancel := l.bound(ctx, p.conn.timing.silence-time.Since(l.heard))
+	defer cancel()
+	messages, err := decoded(func() ([]*azservicebus.ReceivedMessage, error) { return l.ReceiveMessages(wait, limit, options) })
+	// One message that fills a request for one is no sign of a backlog.
+	p.backlog.Store(len(messages) == limit && limit > 1)
+	switch {
+	case len(messages) > 0:
+		l.heard = time.Now()
+		return p.deliver(ctx, l, messages), nil
+	case errors.Is(err, errUndecodable):
+		p.quarantine(ctx, l, err)
+		return nil, nil
+	case l.ended():
+		return nil, errConnectionLost
+	case wait.Err() != nil:
+		return nil, ctx.Err()
+	case err == nil: // how the SDK reports a dead link
+		err = errConnectionLost
+	}
+	p.conn.end()
+	return nil, err
+}
+
+func (p *pool) deliver(ctx context.Context, l *link, messages []*azservicebus.ReceivedMessage) []*transport.Delivery {
+	l.users.Add(int64(len(messages)))
+	deliveries := make([]*transport.Delivery, 0, len(messages))
+	for _, m := range messages {
+		r := p.q.newReceipt(l, l.lifetime, m, expiry(m.LockedUntil))
+		if r.confirmLease(ctx) != nil {
+			r.finish(lost)
+			continue
+		}
+		r.delivery.Expires = r.expires
+		deliveries = append(deliveries, &r.delivery)
+	}
+	return deliveries
+}
+
+// quarantine deals with a batch that the SDK dropped in a panic. None of it
+// can be settled, so its locks are left to expire, which counts a delivery.
+// From then on messages come singly, so that only the culprit's count goes on
+// rising, until the broker dead-letters it.
+func (p *pool) quarantine(ctx context.Context, l *link, cause error) {
+	p.q.logger.ErrorContext(ctx, "a message cannot be received; Service Bus will dead-letter it at its MaxDeliveryCount", "error", cause)
+	p.mu.Lock()
+	p.singlyUntil = time.Now().Add(2 * maxLock)
+	p.mu.Unlock()
+	l.users.Add(1)
+	p.conn.spawn(func() {
+		sleep(l.ctx, maxLock)
+		l.letGo(lost)
+	})
+}
+
+func (p *pool) singly() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return time.Now().Before(p.singlyUntil)
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,245 @@
+package servicebus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/drover/drover/transport"
+)
+
+const (
+	// sweepPage bounds the bodies that a sweep holds.
+	sweepPage = 64
+	// sweepQuiet is how long a sweep waits for a letter before it checks that
+	// the letter is still there.
+	sweepQuiet = 2 * time.Second
+)
+
+// Sweep implements [transport.Sweeper]. The sub-queue is always swept, because
+// the broker's own dead letters go there whatever Options.DeadLetter says.
+func (q *queue) Sweep(ctx context.Context, spec transport.Sweep) error {
+	c, err := q.connection()
+	if err != nil {
+		return err
+	}
+	if spec.Action == transport.Redrive {
+		if q.entity.subscription != "" {
+			return fmt.Errorf("%w: a redrive to %s would go through its topic, and reach the other subscriptions too", errors.ErrUnsupported, q.entity)
+		}
+		if err := q.withSender(ctx, q.entity.name, func(context.Context, *sender) error { return nil }); err != nil {
+			return err
+		}
+	}
+	sweeps := []*sweep{{entity: q.entity, sub: azservicebus.SubQueueDeadLetter}}
+	if q.deadLetter != "" {
+		sweeps = append(sweeps, &sweep{entity: entity{name: q.deadLetter}, sub: mainQueue})
+	}
+	// Ending this closes the links, whenever they are made, and frees their locks.
+	life, end := context.WithCancel(c.ctx)
+	defer end()
+	for _, s := range sweeps {
+		s.Sweep, s.q = spec, q
+		if err := s.begin(ctx, life, c); err != nil {
+			return explain("the dead letters in "+s.entity.String(), err)
+		}
+	}
+	for _, s := range sweeps {
+		if err := s.run(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sweep is a pass over one dead-letter queue.
+type sweep struct {
+	transport.Sweep
+	q      *queue
+	entity entity
+	sub    azservicebus.SubQueue
+	link   *link
+	// end is above the sequence number of every letter that was there at the start.
+	end int64
+	// pending holds the letters still to deal with, and whether each is already chosen.
+	pending map[int64]bool
+}
+
+func (s *sweep) begin(ctx, life context.Context, c *connection) error {
+	err := c.attach(ctx, func(ctx context.Context) error {
+		receiver, err := s.entity.attach(ctx, c.client, s.sub)
+		if err != nil {
+			return err
+		}
+		s.link = &link{Receiver: receiver, lifetime: c.keep(receiver)}
+		s.link.users.Store(1)
+		context.AfterFunc(life, s.link.end)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	// No call gives the last sequence number, so search for it: by doubling
+	// steps while letters are found, and by halves once one is not.
+	for above, step := int64(math.MaxInt64), int64(1); s.end < above; step = min(step, math.MaxInt64/2) * 2 {
+		from := s.end + min(step-1, (above-s.end)/2)
+		found, err := peek(ctx, s.link.Receiver, from, 1)
+		if err != nil {
+			return err
+		}
+		if len(found) == 0 {
+			above = from
+		} else {
+			s.end = max(*found[0].SequenceNumber, from) + 1
+		}
+	}
+	return nil
+}
+
+// look peeks at each letter, which takes no lock.
+func (s *sweep) look(ctx context.Context, visit func(*azservicebus.ReceivedMessage) error) error {
+	for from := int64(0); from < s.end; {
+		page, err := peek(ctx, s.link.Receiver, from, sweepPage)
+		if err != nil || len(page) == 0 {
+			return err
+		}
+		for _, m := range page {
+			if from = *m.SequenceNumber + 1; from > s.end || !s.ours(m) {
+				continue
+			}
+			if err := visit(m); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// ours leaves out what other consumers put in a dead-letter queue that they share.
+func (s *sweep) ours(m *azservicebus.ReceivedMessage) bool {
+	if s.sub != mainQueue {
+		return true
+	}
+	source := transport.ParseFailure(func(name string) string { return header(m, name) }).Queue
+	return m.State == azservicebus.MessageStateActive && (source == "" || strings.EqualFold(source, s.q.info.Name))
+}
+
+func (s *sweep) run(ctx context.Context) error {
+	if s.Action == transport.Keep {
+		return s.look(ctx, func(m *azservicebus.ReceivedMessage) error {
+			_, err := s.Choose(deadLetter(m))
+			return err
+		})
+	}
+	if err := s.list(ctx); err != nil {
+		return err
+	}
+	for progress := time.Now(); len(s.pending) > 0; {
+		before := len(s.pending)
+		if err := s.page(ctx); err != nil {
+			return err
+		}
+		if len(s.pending) < before {
+			progress = time.Now()
+		} else if time.Since(progress) > maxLock+time.Minute {
+			return fmt.Errorf("%d dead letters in %s stay locked; run this again when no other reader has them", before, s.entity)
+		}
+	}
+	return nil
+}
+
+// list fills pending, or on later calls drops the letters that have gone.
+func (s *sweep) list(ctx context.Context) error {
+	present := map[int64]bool{}
+	err := s.look(ctx, func(m *azservicebus.ReceivedMessage) error {
+		if chosen, ok := s.pending[*m.SequenceNumber]; ok || s.pending == nil {
+			present[*m.SequenceNumber] = chosen
+		}
+		return nil
+	})
+	s.pending = present
+	return err
+}
+
+// page receives some letters and deals with the chosen ones. The rest are left
+// locked, since one that is handed back would be the next to arrive.
+func (s *sweep) page(ctx context.Context) error {
+	wait, cancel := s.link.bound(ctx, sweepQuiet)
+	defer cancel()
+	messages, err := decoded(func() ([]*azservicebus.ReceivedMessage, error) {
+		return s.link.ReceiveMessages(wait, min(sweepPage, len(s.pending)), nil)
+	})
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case len(messages) > 0:
+	case s.link.ended() || err == nil:
+		return errConnectionLost
+	case wait.Err() != nil:
+		return s.list(ctx)
+	default:
+		return err
+	}
+
+	var (
+		moves  errgroup.Group
+		moved  = make([]bool, len(messages))
+		failed atomic.Bool
+		stop   error
+	)
+	for i, m := range messages {
+		chosen, ok := s.pending[*m.SequenceNumber]
+		if ok && !chosen {
+			if chosen, stop = s.Choose(deadLetter(m)); stop != nil {
+				break
+			}
+		}
+		if !chosen {
+			delete(s.pending, *m.SequenceNumber)
+			continue
+		}
+		s.pending[*m.SequenceNumber] = true
+		moves.Go(func() error {
+			err := s.apply(ctx, m)
+			if moved[i] = err == nil; moved[i] || errors.Is(err, transport.ErrLeaseLost) {
+				return nil // a letter whose lock ran out arrives again, still chosen
+			}
+			failed.Store(true)
+			return err
+		})
+		if failed.Load() {
+			break
+		}
+	}
+	err = moves.Wait()
+	done := 0
+	for i, m := range messages {
+		if moved[i] {
+			delete(s.pending, *m.SequenceNumber)
+			done++
+		}
+	}
+	if done > 0 && s.Done != nil {
+		s.Done(done)
+	}
+	return errors.Join(stop, err)
+}
+
+func (s *sweep) apply(ctx context.Context, m *azservicebus.ReceivedMessage) error {
+	s.link.users.Add(1)
+	r := s.q.newReceipt(s.link, s.link.lifetime, m, expiry(m.LockedUntil))
+	if s.Action == transport.Purge {
+		return r.Ack(ctx)
+	}
+	out := duplicate(m)
+	maps.DeleteFunc(out.ApplicationProperties, func(name string, _ any) bool { return isNote(name) && name != transport.HeaderID })
+	return r.move(ctx, s.q.entity.name, out)
+}
