@@ -77,7 +77,7 @@ func persist(ctx context.Context, call func() bool) bool {
 const (
 	PartBroker     = "broker"
 	PartStore      = "idempotency store"
-	partAck        = "ack"
+	partSettling   = "settling"
 	partDeadLetter = "dead-letter queue"
 	partKeys       = "keys"
 )

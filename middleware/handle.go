@@ -16,7 +16,7 @@ func Handle(h Handler) Step {
 			return interrupted
 		}
 		err := h(ctx, job.message())
-		job.enter(Finishing, recalled)
+		job.enter(Finishing, Recalled)
 
 		if err != nil && (ctx.Err() != nil || errors.Is(err, errNeighbour)) {
 			return interrupted
@@ -29,5 +29,5 @@ func Handle(h Handler) Step {
 // itself, since a process that was frozen can get here before the ticker does.
 func (j *Job) start(ctx context.Context, now time.Time) bool {
 	j.Tend(now)
-	return ctx.Err() == nil && j.enter(Running, recalled)
+	return ctx.Err() == nil && j.enter(Running, Recalled)
 }

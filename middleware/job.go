@@ -25,7 +25,8 @@ const (
 	Running
 	// Finishing jobs have run, and are being recorded and settled.
 	Finishing
-	recalled
+	// Recalled jobs will not run again here.
+	Recalled
 )
 
 // Job is one delivery, from its receipt to its settlement. One goroutine takes
@@ -77,7 +78,7 @@ func (j *Job) Interrupt(cause error) { j.cancel(cause) }
 
 // Recall has the job handed back, unless its handler is running.
 func (j *Job) Recall() {
-	if j.enter(recalled, Running) {
+	if j.enter(Recalled, Running) {
 		j.cancel(errRecalled)
 	}
 }
@@ -112,12 +113,12 @@ func (j *Job) enter(next, barred Phase) bool {
 
 // Park runs wait with the job counted as parked.
 func (j *Job) Park(wait func(ctx context.Context)) {
-	j.enter(Parked, recalled)
+	j.enter(Parked, Recalled)
 	j.env.Stats.Parked.Add(1)
 	j.env.OnPark()
 	wait(j.ctx)
 	j.env.Stats.Parked.Add(-1)
-	j.enter(Waiting, recalled)
+	j.enter(Waiting, Recalled)
 }
 
 // hold parks the job for d, and reports whether it may go on.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/drover/drover/internal/backoff"
 	"github.com/drover/drover/transport"
 )
 
@@ -41,7 +42,7 @@ func (s *Settler) Run(job *Job) (finished bool) {
 		s.Env.Stats.Outcomes[outcome.Kind].Add(1)
 		switch outcome.Kind {
 		case Done, Duplicate:
-			return s.ack(job)
+			return s.insist(job, job.Delivery.Ack)
 		case Dead:
 			if s.deadLetter(job, &outcome) {
 				return true
@@ -66,7 +67,7 @@ func (s *Settler) await(job *Job, after Kind) bool {
 		return true
 	}
 	job.hold(time.Until(job.history.NotBefore))
-	job.enter(Waiting, recalled)
+	job.enter(Waiting, Recalled)
 	return false
 }
 
@@ -97,27 +98,29 @@ func (s *Settler) retry(job *Job, delay time.Duration) bool {
 	return err == nil
 }
 
-func (s *Settler) ack(job *Job) bool {
-	err := job.settle(job.Delivery.Ack)
-	if err == nil || errors.Is(err, transport.ErrLeaseLost) {
-		return err == nil
+// insist repeats a settlement until the broker answers, with the lease kept
+// meanwhile. Giving up would strand a message whose lease never ends.
+func (s *Settler) insist(job *Job, call func(context.Context) error) bool {
+	err := job.settle(call)
+	for tries := 1; err != nil && !errors.Is(err, transport.ErrLeaseLost); tries++ {
+		s.Env.Health.Report(partSettling, err)
+		if !backoff.Sleep(s.Env.Patience, backoff.Outage(tries)) {
+			break
+		}
+		if err = job.settle(call); err == nil || errors.Is(err, transport.ErrLeaseLost) {
+			s.Env.Health.Report(partSettling, nil)
+		}
 	}
-	defer s.Env.Health.Report(partAck, nil)
-	persist(s.Env.Patience, func() bool {
-		s.Env.Health.Report(partAck, err)
-		err = job.settle(job.Delivery.Ack)
-		return err == nil || errors.Is(err, transport.ErrLeaseLost)
-	})
 	return err == nil
 }
 
 // HandBack returns a message that will not run here, with what is left of its
 // delay where the broker can keep it.
 func (s *Settler) HandBack(job *Job) {
-	delay := time.Until(job.history.NotBefore)
-	mode := s.Env.Info.Retry
-	canWait := mode == transport.RetryInPlace || mode == transport.RetryByCopy && !s.Env.Ordered
-	if delay > 0 && canWait && s.retry(job, delay) {
+	delay, info := time.Until(job.history.NotBefore), s.Env.Info
+	// Only a group waits for a message that is hidden in place.
+	keepsOrder := !s.Env.Ordered || info.Grouped && info.Retry == transport.RetryInPlace
+	if delay > 0 && info.Retry != transport.RetryUnsupported && keepsOrder && s.retry(job, delay) {
 		return
 	}
 	if job.isolated && s.Quarantine.isolate(job) {
@@ -125,8 +128,5 @@ func (s *Settler) HandBack(job *Job) {
 	}
 
 	s.released.remember(job)
-	err := job.settle(func(ctx context.Context) error { return job.Delivery.Release(ctx, job.history) })
-	if err != nil && !errors.Is(err, transport.ErrLeaseLost) {
-		s.Env.Log.Warn("a message was not handed back, so it returns when its lease ends", "error", describe(err))
-	}
+	s.insist(job, func(ctx context.Context) error { return job.Delivery.Release(ctx, job.history) })
 }

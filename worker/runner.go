@@ -80,12 +80,27 @@ func newRunner(c *consumer, l *links, times lifetimes) *runner {
 // consume takes messages until the drain begins, and returns when none is held.
 func (r *runner) consume() {
 	for ctx := r.intake.await(r.consuming); ctx != nil; ctx = r.intake.await(r.consuming) {
+		if r.env.Ordered {
+			r.awaitHandBacks(ctx)
+		}
 		r.takeIn(ctx)
 		r.held.each(func(t *task) { t.Recall() })
 	}
 	r.held.each(func(t *task) { t.Recall() })
 	r.receiving.Wait()
 	r.held.awaitEmpty(r.life)
+}
+
+// awaitHandBacks waits until the broker has all that was recalled, so that it
+// sends nothing that would overtake it.
+func (r *runner) awaitHandBacks(ctx context.Context) {
+	for {
+		pending := false
+		r.held.each(func(t *task) { pending = pending || t.Phase() == middleware.Recalled })
+		if !pending || !r.room.wait(ctx) {
+			return
+		}
+	}
 }
 
 // admit starts each delivery on its way, in a goroutine of its own. What
