@@ -156,7 +156,8 @@ func checkClose(r *rig) {
 		r.Errorf("Receive after Close returned %q, %v", ids(late), err)
 	}
 	again := r.worker().one("a")
-	if again.Receives < 2 {
+	// Service Bus does not count the receives of a session that was closed.
+	if again.Receives < 2 && !c.Info().Grouped {
 		r.Errorf("Receives is %d after its holder closed", again.Receives)
 	}
 	r.ack(again)
