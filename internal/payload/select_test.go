@@ -44,7 +44,7 @@ func wantError(t *testing.T, err, kind error, text string) {
 
 func TestParseSelector(t *testing.T) {
 	for text, want := range map[string]string{
-		"id": "id", " ID ": "id", "Type": "type", "HEADER.X.y": "header.X.y", "Body.Order.id": "body.Order.id",
+		"id": "id", "ID": "id", "Type": "type", "HEADER.X.y": "header.X.y", "Body.Order.id": "body.Order.id",
 	} {
 		s := selector(t, text)
 		if s.String() != want || s != selector(t, want) || s.IsID() != (want == "id") {

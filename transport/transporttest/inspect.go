@@ -42,17 +42,17 @@ func (r *rig) sweep(ctx context.Context, s transport.Sweep) error {
 	return err
 }
 
-// dead waits until the dead letters are those with the IDs given, in order of ID.
+// dead waits until the dead letters are those in want, which is sorted.
 func (r *rig) dead(want ...string) (letters []transport.DeadLetter) {
 	r.Helper()
 	var got []string
-	look := func(letter transport.DeadLetter) (bool, error) {
+	look := transport.Sweep{Action: transport.Keep, Choose: func(letter transport.DeadLetter) (bool, error) {
 		letters, got = append(letters, letter), append(got, letter.ID)
 		return true, nil
-	}
+	}}
 	if !eventually(func() bool {
 		letters, got = nil, nil
-		r.must("Sweep", r.sweep(r.ctx(), transport.Sweep{Action: transport.Keep, Choose: look}))
+		r.must("Sweep", r.sweep(r.ctx(), look))
 		slices.Sort(got)
 		return slices.Equal(got, want)
 	}) {
