@@ -2,6 +2,7 @@ package sqs_test
 
 import (
 	"context"
+	"sync"
 	"testing"
 	"time"
 
@@ -20,12 +21,11 @@ func TestConformance(t *testing.T) {
 	if client == nil {
 		client = sqsserver.Shared(t).Client()
 	}
+	var kinds sync.WaitGroup // they mostly wait, so they share one parallel slot
 	for name, fifo := range map[string]bool{"standard": false, "fifo": true} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			transporttest.Run(t, target(client, fifo))
-		})
+		kinds.Go(func() { t.Run(name, func(t *testing.T) { transporttest.Run(t, target(client, fifo)) }) })
 	}
+	kinds.Wait()
 }
 
 func target(client *awssqs.Client, fifo bool) transporttest.Target {

@@ -218,10 +218,7 @@ func (s *Server) forward(c *call) reply {
 	if err != nil {
 		return internalError().reply()
 	}
-	request.Host = c.request.Host
-	for _, name := range []string{"Authorization", "Content-Type", "X-Amz-Target"} {
-		request.Header[name] = c.request.Header[name]
-	}
+	request.Host, request.Header = c.request.Host, c.request.Header
 	response, err := s.pool.Do(request)
 	if err != nil {
 		return internalError().reply()

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -58,7 +59,10 @@ func StartMoto() (*Server, error) {
 	}
 	port := testserver.FreePort()
 	cmd := exec.Command(moto, "-H", "127.0.0.1", "-p", strconv.Itoa(port))
-	cmd.Env = append(os.Environ(), environment()...)
+	// Python's SDK takes an empty AWS_PROFILE for a profile's name.
+	cmd.Env = slices.DeleteFunc(append(os.Environ(), environment()...), func(pair string) bool {
+		return strings.HasPrefix(pair, "AWS_PROFILE=")
+	})
 	return start(cmd, port)
 }
 
