@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/drover/drover/internal/backoff"
 	"github.com/drover/drover/internal/payload"
 	"github.com/drover/drover/transport"
@@ -51,11 +53,13 @@ type Job struct {
 	key     string
 	flaw    *Outcome // why it cannot be run at all
 	history transport.History
+	span    trace.Span // of its latest run, if that was traced
 
-	isolated bool // it came from the side queue
-	screened bool // the quarantine has let it through once
-	onTrial  bool // it has the suspects' turn
-	cleared  bool // its handler has returned, so it crashes nothing
+	isolated  bool // it came from the side queue
+	suspected bool // the quarantine has tried to set it aside
+	screened  bool // the quarantine has let it through once
+	onTrial   bool // it has the suspects' turn
+	cleared   bool // its handler has returned, so it crashes nothing
 }
 
 // NewJob starts to keep a delivery's lease. Handlers see the values of ctx.

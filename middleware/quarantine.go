@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sync/atomic"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -69,7 +68,6 @@ type Quarantine struct {
 	turn  *semaphore.Weighted // one suspect at a time
 
 	side     transport.Isolator // nil if there is none to use
-	refused  atomic.Bool        // the login may not use it
 	arrivals chan struct{}
 }
 
@@ -90,8 +88,10 @@ func (q *Quarantine) Screen(next Step) Step {
 		if receives == 1 || job.screened {
 			return next(ctx, job)
 		}
-		if q.hasSideQueue() && (!q.env.Guarded || receives >= renewAt) {
-			return Outcome{Kind: Suspected, delay: briefWait}
+		// If the copy fails, running the message beats holding it until copies work.
+		if q.side != nil && !job.suspected && (!q.env.Guarded || receives >= renewAt) {
+			job.suspected = true
+			return Outcome{Kind: Suspected}
 		}
 		job.screened = true
 		if info.DeletesAtLimit && receives >= max(info.ReceiveLimit-2, renewAt) {
@@ -188,8 +188,6 @@ func stagger(d *transport.Delivery) time.Duration {
 	return offset
 }
 
-func (q *Quarantine) hasSideQueue() bool { return q.side != nil && !q.refused.Load() }
-
 // isolate reports whether the job moved to the side queue.
 func (q *Quarantine) isolate(job *Job) bool {
 	history := job.history
@@ -204,10 +202,7 @@ func (q *Quarantine) isolate(job *Job) bool {
 		case q.arrivals <- struct{}{}:
 		default:
 		}
-	case errors.Is(err, errors.ErrUnsupported):
-		q.refused.Store(true)
-	case !errors.Is(err, transport.ErrLeaseLost):
-		job.screened = true // running it beats holding it until copies work again
+	case !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, transport.ErrLeaseLost):
 		q.env.Log.Warn("a redelivered message was not set aside", "id", printable(job.view.ID), "error", describe(err))
 	}
 	return err == nil
