@@ -42,11 +42,13 @@ type Delivery struct {
 // it makes no more. After another error the delivery is still held, and any
 // call may follow.
 type Receipt interface {
-	// Header returns a header or property of any type as text, or "".
+	// Header returns a header or property of any type as text, or "". The
+	// content type is under "content-type".
 	Header(name string) string
 	// Native returns a deep copy of the SDK's own message, which cannot settle it.
 	Native() any
-	// Lost reports, without blocking, that the lease went with its link.
+	// Lost reports, without blocking, that the lease went with its link,
+	// whether that broke or was closed.
 	Lost() bool
 
 	// Extend renews the lease and returns its new end.

@@ -31,7 +31,7 @@ var (
 // needs closing: connections belong to its open queues.
 type Broker interface {
 	// Open connects to a queue and learns what the login may do there. It
-	// takes no message; the first Receive does.
+	// takes no message; the first Receive does. The queue outlives ctx.
 	Open(ctx context.Context, opts Options) (Queue, error)
 }
 
@@ -76,7 +76,7 @@ type Queue interface {
 	Receive(ctx context.Context, limit int) ([]*Delivery, error)
 
 	// Close flushes acks and disconnects. Unsettled deliveries return to the
-	// queue, at the latest when their leases end.
+	// queue, at the latest when their leases end, and Receive fails from then on.
 	Close(ctx context.Context) error
 }
 
