@@ -181,27 +181,21 @@ func clip(s string, size int) string {
 	return strings.ToValidUTF8(s[:min(len(s), size)], "")
 }
 
-func deadLetter(m *azservicebus.ReceivedMessage) transport.DeadLetter {
-	letter := transport.DeadLetter{
-		Message: transport.Message{ID: firstID(m), Headers: map[string]string{}, Group: text(m.SessionID)},
-		Failure: transport.ParseFailure(func(name string) string { return header(m, name) }),
-	}
-	payload, _ := body(m) // one with no form as bytes is listed without it
-	letter.Body = bytes.Clone(payload)
+func notedFailure(m *azservicebus.ReceivedMessage) transport.Failure {
+	return transport.ParseFailure(func(name string) string { return header(m, name) })
+}
+
+// plain returns what the producer wrote, as bytes and text. A body with no
+// such form is left out.
+func plain(m *azservicebus.ReceivedMessage) transport.Message {
+	payload, _ := body(m)
+	out := transport.Message{ID: firstID(m), Body: bytes.Clone(payload), Headers: map[string]string{}, Group: text(m.SessionID)}
 	for name, value := range m.ApplicationProperties {
 		if !isNote(name) {
-			letter.Headers[name] = text(value)
+			out.Headers[name] = text(value)
 		}
 	}
-	// Drover's notes are absent, or from an earlier life, where the reasons differ.
-	if reason := text(m.DeadLetterReason); reason != "" && reason != letter.Failure.Reason {
-		letter.Failure = transport.Failure{
-			Reason:   reason,
-			Error:    text(m.DeadLetterErrorDescription),
-			Attempts: transport.ParseHistory(header(m, transport.HeaderHistory)).Failures,
-		}
-	}
-	return letter
+	return out
 }
 
 // detached returns a deep copy without the lock token or the SDK's hidden

@@ -220,7 +220,7 @@ func (q *queue) Depth(ctx context.Context) (transport.Depth, error) {
 	if err == nil && q.deadLetter != "" {
 		var copied transport.Depth
 		if copied, err = (entity{name: q.deadLetter}).depth(ctx, q.broker.Admin); err == nil {
-			depth.Dead += copied.Ready
+			depth.Dead += copied.Ready + copied.Dead
 		} else {
 			depth.Dead = transport.Unknown
 		}

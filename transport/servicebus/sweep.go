@@ -41,7 +41,10 @@ func (q *queue) Sweep(ctx context.Context, spec transport.Sweep) error {
 	}
 	sweeps := []*sweep{{entity: q.entity, sub: azservicebus.SubQueueDeadLetter}}
 	if q.deadLetter != "" {
-		sweeps = append(sweeps, &sweep{entity: entity{name: q.deadLetter}, sub: mainQueue})
+		// That is an ordinary queue, so a letter that many sweeps pass over runs
+		// out of deliveries and moves to its sub-queue.
+		named := entity{name: q.deadLetter}
+		sweeps = append(sweeps, &sweep{entity: named, sub: azservicebus.SubQueueDeadLetter}, &sweep{entity: named, sub: mainQueue})
 	}
 	// Ending this closes the links, whenever they are made, and frees their locks.
 	life, end := context.WithCancel(c.ctx)
@@ -125,17 +128,31 @@ func (s *sweep) look(ctx context.Context, visit func(*azservicebus.ReceivedMessa
 
 // ours leaves out what other consumers put in a dead-letter queue that they share.
 func (s *sweep) ours(m *azservicebus.ReceivedMessage) bool {
-	if s.sub != mainQueue {
+	if s.entity == s.q.entity {
 		return true
 	}
-	source := transport.ParseFailure(func(name string) string { return header(m, name) }).Queue
+	source := notedFailure(m).Queue
 	return m.State == azservicebus.MessageStateActive && (source == "" || strings.EqualFold(source, s.q.info.Name))
+}
+
+func (s *sweep) choose(m *azservicebus.ReceivedMessage) (bool, error) {
+	letter := transport.DeadLetter{Message: plain(m), Failure: notedFailure(m)}
+	// In the source's sub-queue, notes with another reason are from an earlier life.
+	reason := text(m.DeadLetterReason)
+	if letter.Failure.Reason == "" || s.entity == s.q.entity && letter.Failure.Reason != reason {
+		letter.Failure = transport.Failure{
+			Reason:   reason,
+			Error:    text(m.DeadLetterErrorDescription),
+			Attempts: transport.ParseHistory(header(m, transport.HeaderHistory)).Failures,
+		}
+	}
+	return s.Choose(letter)
 }
 
 func (s *sweep) run(ctx context.Context) error {
 	if s.Action == transport.Keep {
 		return s.look(ctx, func(m *azservicebus.ReceivedMessage) error {
-			_, err := s.Choose(deadLetter(m))
+			_, err := s.choose(m)
 			return err
 		})
 	}
@@ -198,7 +215,7 @@ func (s *sweep) page(ctx context.Context) error {
 	for i, m := range messages {
 		chosen, ok := s.pending[*m.SequenceNumber]
 		if ok && !chosen {
-			if chosen, stop = s.Choose(deadLetter(m)); stop != nil {
+			if chosen, stop = s.choose(m); stop != nil {
 				break
 			}
 		}
