@@ -21,6 +21,8 @@ func TestConformance(t *testing.T) {
 					return broker, transport.Options{Queue: newSite(t, server, kind).name}
 				},
 				Exclusive: true,
+				Creates:   true,
+				Fenced:    true,
 				Binary:    true,
 			})
 		})

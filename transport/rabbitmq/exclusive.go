@@ -9,10 +9,6 @@ import (
 	"github.com/drover/drover/transport"
 )
 
-// The active consumer of an exclusive queue is the one whose consuming
-// connection owns QUEUE.lock. The broker deletes that queue when it ends the
-// connection, which is also when it takes back the connection's deliveries.
-
 const (
 	// reviewInterval is how often a standby looks for a vacancy, and the
 	// active consumer for an intruder.
@@ -25,45 +21,19 @@ const (
 	orderRemedy = "or set `order.scope: process` to keep order within each worker only"
 )
 
-// lock tries to take the place for c's lifetime.
-func (q *queue) lock(c *conn) (won bool, err error) {
-	err = c.scratch(func(ch *amqp.Channel) error {
-		_, err := ch.QueueDeclare(q.name+lockSuffix, false, false, true, false, amqp.Table{"x-queue-type": "classic"})
-		return err
-	})
-	switch refusal(err) {
-	case amqp.ResourceLocked:
-		return false, nil
-	case amqp.AccessRefused:
-		return false, fmt.Errorf("%w: to be the only consumer of %q the login needs the configure right on %q; grant it, %s",
-			transport.ErrSetup, q.name, q.name+lockSuffix, orderRemedy)
-	}
-	return err == nil, err
-}
-
-// checkLock finds out whether the login may lock, without keeping the place.
-func (q *queue) checkLock(c *conn) error {
-	if won, err := q.lock(c); !won {
-		return err
-	}
-	return c.scratch(func(ch *amqp.Channel) error {
-		_, err := ch.QueueDelete(q.name+lockSuffix, false, false, false)
-		return err
-	})
-}
-
 // makeWay reports whether a new consumer may start, having stopped the old one if so.
 func (q *queue) makeWay(f *feed, window int, stale bool) (bool, error) {
 	if window == 0 {
 		return false, nil
 	}
+	if f.consumer == nil {
+		return q.takePlace(f.conn)
+	}
 	state, err := f.conn.inspect(q.name)
 	switch {
 	case err != nil:
 		return false, err
-	case f.consumer == nil:
-		return q.takePlace(f.conn, state)
-	case f.hasCompany(state):
+	case f.hasCompany(q.place.Load().others(state.Consumers)):
 		return false, q.intruder()
 	case !stale || state.Messages == 0: // with no backlog, the window holds nothing back
 		return false, nil
@@ -83,30 +53,52 @@ func (q *queue) makeWay(f *feed, window int, stale bool) (bool, error) {
 
 // hasCompany reports another consumer. A quorum queue still counts this feed's
 // earlier consumers, until a moment after their last delivery is settled.
-func (f *feed) hasCompany(state amqp.Queue) bool {
-	if state.Consumers <= 1 || f.unsettledAfter(0) > f.unsettledAfter(f.consumer.after) {
+func (f *feed) hasCompany(consumers int) bool {
+	if consumers <= 1 || f.unsettledAfter(0) > f.unsettledAfter(f.consumer.after) {
 		f.alone = time.Now()
 	}
 	return time.Since(f.alone) > vacateTimeout
 }
 
-func (q *queue) takePlace(c *conn, state amqp.Queue) (bool, error) {
-	// The broker logs each refused lock, so a standby asks again only when the queue has no consumer.
-	if state.Consumers > 0 && q.refused == c {
+// takePlace reports whether this worker has the place, and the queue is free.
+func (q *queue) takePlace(c *conn) (_ bool, err error) {
+	p := q.place.Load()
+	if p == nil || p.conn != c {
+		if p, err = q.bid(c); err != nil {
+			return false, err
+		}
+		q.place.Store(p)
+		select { // a lone worker need not wait for the next review
+		case <-p.won:
+		case <-time.After(reviewInterval / 2):
+		}
+	}
+	if !p.held() {
 		return false, nil
 	}
-	won, err := q.lock(c)
-	if !won {
-		q.refused = c
-		return false, err
-	}
-	q.refused = nil
+
+	// The last holder's deliveries are back on the queue once its consumer is gone.
+	var state amqp.Queue
 	for start := time.Now(); time.Since(start) < vacateTimeout; time.Sleep(20 * time.Millisecond) {
-		if state, err = c.inspect(q.name); err != nil || state.Consumers == 0 {
+		if state, err = c.inspect(q.name); err != nil || p.others(state.Consumers) == 0 {
+			p.inherited = p.inherited && err != nil
 			return err == nil, err
 		}
 	}
-	return false, fmt.Errorf("%w: %w", transport.ErrSetup, q.intruder())
+	if !p.inherited {
+		return false, fmt.Errorf("%w: %w", transport.ErrSetup, q.intruder())
+	}
+	// A quorum queue lists the consumers of a node that is down until it returns.
+	p.inherited = false
+	p.ghosts.Store(int64(state.Consumers))
+	q.log.Warn("taking over from a worker that vanished, though the queue lists a consumer; unless a broker node is down, stop that consumer",
+		"queue", q.name, "consumers", state.Consumers)
+	return true, nil
+}
+
+// others returns how many of the listed consumers are not ghosts.
+func (p *place) others(listed int) int {
+	return max(0, listed-int(p.ghosts.Load()))
 }
 
 func (q *queue) intruder() error {

@@ -8,6 +8,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/drover/drover/internal/testserver/rabbitserver"
 	"github.com/drover/drover/transport"
 )
 
@@ -92,5 +93,33 @@ func TestExclusiveNeedsTheLock(t *testing.T) {
 		t.Fatal(err)
 	}
 	s.fill(1)
-	s.openAt(s.user(`\.lock$`, "", ".*"), 1, exclusive).take(1)
+	s.openAt(s.user(`\.lock$`, `^amq\.default$`, ".*"), 1, exclusive).take(1)
+}
+
+func TestLossOfTheLeaderKeepsOrderAndCopies(t *testing.T) {
+	cluster := rabbitserver.PrivateCluster(t)
+	s := newSite(t, cluster.Nodes[0], rabbitserver.Quorum)
+	s.fill(50)
+	c := s.openAt(cluster.URL(), 10, exclusive)
+	c.take(10)
+	leader, err := cluster.Leader(s.name)
+	must(t, err)
+	if leader != cluster.Nodes[0] {
+		t.Fatal("the node that the worker is connected to does not lead")
+	}
+	leader.Kill()
+	c.awaitOutage()
+	for i := range 50 {
+		d := c.take(1)
+		wantIDs(t, d, i)
+		eventually(t, "the copy is confirmed", func() bool { return d[0].DeadLetter(t.Context(), transport.Failure{Reason: "bad"}) == nil })
+	}
+	site{t, cluster.Nodes[1], s.name + ".dlq"}.awaitReady(50)
+}
+
+func TestExclusiveRefusesAQueueWithAnotherConsumer(t *testing.T) {
+	s := sharedSite(t)
+	_, err := s.open(1).Receive(t.Context(), 1)
+	must(t, err)
+	wantError(t, s.openAt(s.server.URL(), 1, exclusive).failure(patience), transport.ErrSetup)
 }

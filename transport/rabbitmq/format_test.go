@@ -21,12 +21,12 @@ func TestHelperQueuesVersion1(t *testing.T) {
 	}
 
 	q := &queue{name: "q", deadLetter: "q" + deadLetterSuffix}
-	got := map[string]amqp.Table{q.name + lockSuffix: nil}
+	got := map[string]amqp.Table{q.name + lockSuffix: lockArgs()}
 	for _, helper := range []target{q.deadLetterTarget(), q.suspectTarget(), q.retryTarget(time.Minute)} {
 		got[helper.name] = helper.args()
 	}
 	if want := (map[string]amqp.Table{
-		"q.lock": nil,
+		"q.lock": {"x-queue-type": "quorum", "x-delivery-limit": int32(2147483647), "x-single-active-consumer": true},
 		"q.dlq":  {"x-queue-type": "quorum", "x-delivery-limit": int32(2147483647)},
 		"q.suspect": {
 			"x-queue-type": "quorum", "x-delivery-limit": int32(2147483647), "x-overflow": "reject-publish",

@@ -45,7 +45,7 @@ type queue struct {
 
 	steering sync.Mutex
 	feed     atomic.Pointer[feed]
-	refused  *conn // the connection that was last refused the lock
+	place    atomic.Pointer[place] // of an exclusive queue
 
 	// Only Receive uses these.
 	flowing  bool
@@ -108,12 +108,11 @@ func (q *queue) survey(c *conn) (transport.Info, error) {
 	if err := q.findSource(c); err != nil {
 		return info, err
 	}
-	if q.exclusive && !q.passive {
-		if err := q.checkLock(c); err != nil {
-			return info, err
-		}
+	err := q.surveyHelpers(c, &info)
+	if err == nil && q.exclusive && !q.passive {
+		err = q.declareLock(c)
 	}
-	return info, q.surveyHelpers(c, &info)
+	return info, err
 }
 
 func limitsByDefault(c *conn) bool {
@@ -178,6 +177,9 @@ func (q *queue) Close(ctx context.Context) (err error) {
 	}
 	if f := q.feed.Load(); f != nil {
 		err = errors.Join(err, f.finish())
+	}
+	if p := q.place.Load(); p != nil {
+		p.leave()
 	}
 	if err != nil {
 		return fmt.Errorf("the last acks may not have reached RabbitMQ: %w", cmp.Or(ctx.Err(), err))

@@ -123,10 +123,13 @@ func (r *receipt) move(ctx context.Context, purpose string, to target, out amqp.
 		}
 		err = r.send(ctx, to, out)
 	}
-	if err != nil && !r.Lost() {
-		return err
+	if err == nil {
+		return r.Ack(ctx)
 	}
-	return r.Ack(ctx)
+	if r.Lost() {
+		return transport.ErrLeaseLost
+	}
+	return err
 }
 
 func (r *receipt) send(ctx context.Context, to target, out amqp.Publishing) error {

@@ -139,6 +139,9 @@ func TestCreatedQueueOutlastsTheDefaultDeliveryLimit(t *testing.T) {
 	t.Parallel()
 	s := site{t, rabbitserver.Shared(t), testserver.Name()}
 	c := s.openAt(s.server.URL(), 1, transport.Options{Create: true})
+	if got := c.Info().Identity; strings.HasSuffix(s.server.URL(), "/") && got != "rabbitmq/%2F/"+s.name {
+		t.Errorf("the identity, which is a stored format, is %q", got)
+	}
 	s.fill(1)
 	for want := 1; want <= 25; want++ {
 		d := c.take(1)[0]

@@ -59,11 +59,23 @@ func (q *queue) Sweep(ctx context.Context, spec transport.Sweep) error {
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(goodbyeTimeout, cancel) })()
 	err = s.run(ctx, grace)
-	_, closeErr := await(grace, func() (struct{}, error) { return struct{}{}, s.ch.finish() })
-	if grace.Err() != nil {
-		go func() { _ = s.ch.finish() }()
+	closed := make(chan error, 1)
+	go func() { closed <- s.close() }()
+	select {
+	case closeErr := <-closed:
+		return cmp.Or(err, closeErr)
+	case <-grace.Done():
+		return cmp.Or(err, ctx.Err())
 	}
-	return cmp.Or(err, closeErr)
+}
+
+// close hands back the kept letters. Closing alone would too, but only after
+// it has returned, and the next sweep could find the queue empty.
+func (s *sweep) close() error {
+	return cmp.Or(s.ch.ask(func() error {
+		s.ch.flush(true)
+		return s.ch.Nack(0, true, true)
+	}), s.ch.finish())
 }
 
 func (s *sweep) open(c *conn) (*channel, error) {
@@ -186,7 +198,11 @@ func (s *sweep) choose(ctx, grace context.Context, page []amqp.Delivery) (steps 
 			continue
 		}
 		if next.copy != nil {
-			if postErr := s.q.publishing.post(grace, next.copy); postErr != nil {
+			postErr := s.q.checkFit(&next.copy.message, countRoom)
+			if postErr == nil {
+				postErr = s.q.publishing.post(grace, next.copy)
+			}
+			if postErr != nil {
 				return steps, cmp.Or(err, postErr)
 			}
 		}

@@ -41,7 +41,7 @@ func (s *Server) NewQueue(kind Kind) (string, error) {
 func (s *Server) Declare(queue string, args amqp.Table) error {
 	if s.host == nil {
 		s.mu.Lock()
-		s.queues = append(s.queues, queue, queue+".dlq", queue+".suspect")
+		s.queues = append(s.queues, queue, queue+".dlq", queue+".suspect", queue+".lock")
 		s.mu.Unlock()
 	}
 	return s.Channel(func(ch *amqp.Channel) error {

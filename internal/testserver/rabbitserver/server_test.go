@@ -1,28 +1,21 @@
 package rabbitserver_test
 
 import (
-	"os"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/rabbitserver"
 )
 
 func TestClusterElectsAnotherLeader(t *testing.T) {
-	if os.Getenv("TEST_RABBITMQ_CLUSTER") == "" {
-		t.Skip("three nodes are slow to start; set TEST_RABBITMQ_CLUSTER=1")
-	}
 	must := func(err error) {
 		t.Helper()
 		if err != nil {
 			t.Fatal(err)
 		}
 	}
-	cluster, err := rabbitserver.StartCluster()
-	testserver.Require(t, "RabbitMQ", err)
-	defer cluster.Stop()
+	cluster := rabbitserver.PrivateCluster(t)
 
 	queue, err := cluster.Nodes[0].NewQueue(rabbitserver.Quorum)
 	must(err)

@@ -54,6 +54,19 @@ func Private(t testing.TB, config ...string) *Server {
 	return s
 }
 
+// PrivateCluster starts three nodes that end with the test. They are slow to
+// start, so it skips the test unless TEST_RABBITMQ_CLUSTER is set.
+func PrivateCluster(t testing.TB) *Cluster {
+	t.Helper()
+	if os.Getenv("TEST_RABBITMQ_CLUSTER") == "" {
+		t.Skip("set TEST_RABBITMQ_CLUSTER=1 to test on three nodes")
+	}
+	c, err := StartCluster()
+	testserver.Require(t, "RabbitMQ", err)
+	t.Cleanup(c.Stop)
+	return c
+}
+
 func external(url string) (*Server, error) {
 	uri, err := amqp.ParseURI(url)
 	if err != nil {
