@@ -25,7 +25,9 @@ func (s *Settler) deadLetter(job *Job, outcome *Outcome) bool {
 	log := s.Env.Log.With("id", printable(job.view.ID), "reason", failure.Reason,
 		"attempts", failure.Attempts, "error", failure.Error)
 
+	endSpan := s.Telemetry.traceDeadLetter(job, failure)
 	err := s.move(job, failure)
+	endSpan(err)
 	switch {
 	case err == nil:
 		s.Env.Stats.DeadLettered.Add(1)

@@ -18,6 +18,8 @@ type Settler struct {
 	Next Step
 	// Quarantine sets suspects aside.
 	Quarantine *Quarantine
+	// Telemetry traces dead letters.
+	Telemetry *Telemetry
 	// OnDeadLetter, if set, is told of each confirmed dead letter.
 	OnDeadLetter func(context.Context, *Message, transport.Failure)
 

@@ -17,8 +17,10 @@ func (r *runner) assemble() {
 	envelope, _ := payload.ParseEnvelope(settings.Envelope) // checked with the config
 	r.identifier = middleware.NewIdentifier(env, envelope, key, orderKey)
 	r.quarantine = middleware.NewQuarantine(env, r.worker.floor)
+	r.telemetry = middleware.NewTelemetry(r.worker.instruments, r.name, env.Info)
 
 	step := middleware.Handle(r.handler())
+	step = r.telemetry.Step(step)
 	step = r.meter.step(step)
 	step = r.quarantine.Watch(step)
 	step = r.gate.pace(step)
@@ -41,6 +43,7 @@ func (r *runner) assemble() {
 		Env:          env,
 		Next:         step,
 		Quarantine:   r.quarantine,
+		Telemetry:    r.telemetry,
 		OnDeadLetter: r.worker.options.onDeadLetter,
 	}
 }

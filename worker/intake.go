@@ -88,7 +88,7 @@ func (r *runner) takeIn(ctx context.Context) {
 // receive makes one call and admits its messages. It returns how many there
 // were, and whether the broker answered.
 func (r *runner) receive(ctx context.Context, limit int) (n int, ok bool) {
-	deliveries, err := r.links.queue.Receive(ctx, limit)
+	deliveries, err := r.telemetry.Receive(ctx, r.links.queue, limit)
 	r.admit(ctx, deliveries)
 	switch {
 	case ctx.Err() != nil:

@@ -4,6 +4,10 @@ import (
 	"context"
 	"log/slog"
 
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/drover/drover/idempotency"
 	"github.com/drover/drover/transport"
 )
@@ -18,6 +22,9 @@ type options struct {
 	brokers      map[string]transport.Broker
 	stores       map[string]idempotency.Store
 	fleetStores  map[string]idempotency.Store
+
+	tracerProvider trace.TracerProvider
+	meterProvider  metric.MeterProvider
 }
 
 func newOptions(opts []Option) *options {
@@ -26,6 +33,9 @@ func newOptions(opts []Option) *options {
 		brokers:     map[string]transport.Broker{},
 		stores:      map[string]idempotency.Store{},
 		fleetStores: map[string]idempotency.Store{},
+
+		tracerProvider: otel.GetTracerProvider(),
+		meterProvider:  otel.GetMeterProvider(),
 	}
 	for _, apply := range opts {
 		apply(o)

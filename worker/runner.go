@@ -30,6 +30,7 @@ type runner struct {
 	identifier *middleware.Identifier
 	quarantine *middleware.Quarantine
 	settler    *middleware.Settler
+	telemetry  *middleware.Telemetry
 	gate       *gate
 	meter      meter
 	held       held
@@ -45,6 +46,8 @@ type runner struct {
 	// answered says that the broker has answered a receive.
 	answered   atomic.Bool
 	reconnects atomic.Int64
+	consumed   atomic.Int64
+	depthCache depthCache
 }
 
 func newRunner(c *consumer, l *links, times lifetimes) *runner {
@@ -124,6 +127,7 @@ func (r *runner) newTask(d *transport.Delivery, now time.Time) *task {
 }
 
 func (r *runner) start(intake context.Context, tasks ...*task) {
+	r.consumed.Add(int64(len(tasks)))
 	if first := r.held.add(tasks); first {
 		r.retune.raise()
 	}

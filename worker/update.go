@@ -10,6 +10,7 @@ import (
 // a restart, changes nothing, and the error says why.
 func (w *Worker) Update(config Config) error {
 	err := w.update(config)
+	w.reloadFailing.Store(err != nil)
 	if err != nil {
 		w.reloadFailures.Add(1)
 	}
@@ -43,6 +44,7 @@ func (w *Worker) reload(config Config, err error) {
 	if err == nil {
 		err = w.update(config)
 	}
+	w.reloadFailing.Store(err != nil)
 	if err != nil {
 		w.reloadFailures.Add(1)
 		w.options.log.Error("config not reloaded; the old one stays", "error", err.Error())

@@ -28,6 +28,8 @@ const (
 type plan struct {
 	// slots is the concurrency limit.
 	slots int
+	// capacity is how many messages the slots take, with no rate or fleet limit.
+	capacity int
 	// usable is how many messages can run at once, and ahead how many more to fetch.
 	usable, ahead int
 	// parkable is how many parked messages leave their place to others.
@@ -84,17 +86,19 @@ func (w *window) next(seen observation, l limits) *plan {
 
 	return &plan{
 		slots:    l.slots,
+		capacity: w.capacity(l),
 		usable:   usable,
 		ahead:    int(w.ahead + 0.9),
 		parkable: w.fit(max(maxParked, 2*usable), maxParkedBytes),
 	}
 }
 
+func (w *window) capacity(l limits) int {
+	return l.slots * max(w.fit(l.batch.Size, l.batch.Bytes), 1)
+}
+
 func (w *window) usable(running int, l limits) int {
-	usable := l.slots
-	if l.batch.Size > 0 {
-		usable *= max(w.fit(l.batch.Size, l.batch.Bytes), 1)
-	}
+	usable := w.capacity(l)
 	if l.fleetCap > 0 {
 		usable = min(usable, l.fleetCap)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -24,6 +25,10 @@ type Worker struct {
 	path      string // of the config file, if there is one
 
 	reloadFailures atomic.Int64
+	reloadFailing  atomic.Bool
+	instruments    *middleware.Instruments
+	endpoints      http.Handler
+	endpointsOnce  sync.Once
 
 	mu       sync.Mutex
 	config   Config
@@ -56,6 +61,7 @@ func New(config Config, opts ...Option) (*Worker, error) {
 	}
 
 	w := &Worker{options: o, config: config, consumers: map[string]*consumer{}, floor: middleware.NewFloor()}
+	w.instruments = middleware.NewInstruments(o.tracerProvider)
 	var mistakes []error
 	for _, name := range slices.Sorted(maps.Keys(config.Consumers)) {
 		w.consumers[name] = newConsumer(w, name, config.Consumers[name])
@@ -122,6 +128,12 @@ func (w *Worker) Run(ctx context.Context) error {
 	if err := w.start(); err != nil {
 		return err
 	}
+	stopObserving, err := w.observe(ctx)
+	if err != nil {
+		return err
+	}
+	defer stopObserving()
+
 	group, ctx := errgroup.WithContext(ctx)
 	for _, c := range w.consumers {
 		group.Go(func() error {
