@@ -96,7 +96,7 @@ func TestInTxRollsBack(t *testing.T) {
 	for want, rest := range map[string]func(pgx.Tx) error{
 		"no stock":             func(pgx.Tx) error { return errors.New("no stock") },
 		"return nil to commit": func(tx pgx.Tx) error { return tx.Commit(ctx) },
-		"aborted":              func(tx pgx.Tx) error { _, _ = tx.Exec(ctx, "SELECT 1/0"); return nil },
+		"aborted":              func(tx pgx.Tx) error { _, _ = tx.Exec(ctx, "SELECT 1/0"); return nothingMore(tx) },
 		"duplicate key": func(tx pgx.Tx) error {
 			_, err := tx.Exec(ctx, "INSERT INTO effects VALUES (1), (1)")
 			return err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -20,12 +19,15 @@ import (
 	"github.com/drover/drover/internal/testserver/pgserver"
 )
 
-func TestMain(m *testing.M) {
-	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
-		pgserver.StopShared()
-		os.Exit(code)
-	}), goleak.IgnoreAnyFunction("github.com/drover/drover/internal/testserver.Start.func1"))
+// suite stops the shared server before goleak looks.
+type suite struct{ *testing.M }
+
+func (s suite) Run() int {
+	defer pgserver.StopShared()
+	return s.M.Run()
 }
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(suite{m}) }
 
 func execute(t testing.TB, url, statements string) {
 	t.Helper()
@@ -210,4 +212,23 @@ func TestBadURLsKeepPasswords(t *testing.T) {
 			t.Errorf("%s gave %v, want %q and no password", url, err, want)
 		}
 	}
+}
+
+// BenchmarkClaimAndComplete takes batches of fresh keys through to done.
+func BenchmarkClaimAndComplete(b *testing.B) {
+	url := migrated(b)
+	execute(b, url, "VACUUM ANALYZE drover_idempotency") // the planner's worst start: a table known to be empty
+	store := storeAt(b, url)
+	claims := make([]idempotency.Claim, 64)
+	for b.Loop() {
+		for i := range claims {
+			claims[i] = newClaim(rand.Text())
+		}
+		_, claimErr := store.Claim(b.Context(), claims)
+		_, completeErr := store.Complete(b.Context(), claims)
+		if err := errors.Join(claimErr, completeErr); err != nil {
+			b.Fatal(err)
+		}
+	}
+	b.ReportMetric(float64(b.N*len(claims))/b.Elapsed().Seconds(), "messages/s")
 }

@@ -78,7 +78,7 @@ func (s *Store) probe(ctx context.Context) error {
 
 const (
 	loginRemedy  = "the login was refused; correct the user and password"
-	rightsRemedy = "the user lacks a right; grant ~drover:* +eval +evalsha +mget +set +msetex +pttl +del +info"
+	rightsRemedy = "the user lacks a right; grant ~drover:* +eval +evalsha +mget +set +msetex +pttl +del +info, and for fleet limits +time +hgetall +hset +hdel +expire"
 )
 
 // setupRemedies are found by text, because Sentinel clients and scripts wrap

@@ -50,7 +50,7 @@ func heldExpiry(c *idempotency.Claim) int64 { return milliseconds(max(c.TTL, c.R
 func endedExpiry(c *idempotency.Claim) int64 { return milliseconds(c.Retention) }
 
 // milliseconds rounds up, and to at least the 1 that Redis accepts.
-func milliseconds(d time.Duration) int64 { return (max(d, 1)-1).Milliseconds() + 1 }
+func milliseconds(d time.Duration) int64 { return (max(d, 1) - 1).Milliseconds() + 1 }
 
 // parseRecord reads claim.lua's reply about one key: a done record, the tally
 // of a claim that it granted, or "busy". The script has checked the digits.

@@ -14,7 +14,7 @@ func newRegistry() *Registry[string] {
 func TestScheme(t *testing.T) {
 	for url, want := range map[string]string{
 		"redis://host": "redis", "AMQPS://host": "amqps", "a+b.c-1://": "a+b.c-1",
-		"": "", "host:6379": "", "://host": "", " redis://host": "", "user:secret@redis://host": "",
+		"": "", "host:6379": "", "://host": "", "re dis://host": "", "user:secret@redis://host": "",
 		strings.Repeat("a", 33) + "://": "",
 	} {
 		if got := Scheme(url); got != want {

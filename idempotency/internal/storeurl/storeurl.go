@@ -15,7 +15,7 @@ func Parse(raw string) (*url.URL, error) {
 	_, rest, _ := strings.Cut(raw, "://")
 	end := strings.IndexAny(rest, "/?#")
 	if err != nil || end >= 0 && strings.Contains(rest[end:], "@") {
-		return nil, errors.New("the URL is malformed; check its host and port, and percent-encode any / ? # % or @ in its password")
+		return nil, errors.New("the URL is malformed; check its host and port, and percent-encode any / ? # % or @ in its user and password")
 	}
 	return u, nil
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	"regexp"
 
 	"github.com/redis/go-redis/v9"
 
@@ -23,7 +23,7 @@ type Cluster struct {
 
 	ids     []string
 	clients []*redis.Client
-	owners  [slots]int // each slot's index in Nodes
+	turn    int // counts calls of Reshard
 }
 
 // StartCluster runs a cluster and waits until every slot is served.
@@ -44,9 +44,6 @@ func (c *Cluster) form() error {
 			return err
 		}
 		first, end := i*slots/masters, (i+1)*slots/masters
-		for slot := first; slot < end; slot++ {
-			c.owners[slot] = i
-		}
 		id, err := node.Do("CLUSTER", "MYID").Text()
 		err = errors.Join(err,
 			node.Do("CLUSTER", "SET-CONFIG-EPOCH", i+1).Err(),
@@ -71,31 +68,40 @@ func (c *Cluster) form() error {
 // URL returns the URL by which redisstore finds the cluster.
 func (c *Cluster) URL() string { return c.Nodes[0].URL() + "?cluster=true" }
 
-// Reshard moves the slots of up to 100 random keys to other masters, one step
-// at a time, so that clients meet both ASK and MOVED.
+// Reshard moves the slots of up to 100 random keys from one master to the next,
+// one step at a time, so that clients meet both ASK and MOVED.
 func (c *Cluster) Reshard() error {
 	ctx := context.Background()
+	// Masters that take slots at the same time can raise their epochs to the
+	// same number, and then disagree on owners. So one takes, and all catch up.
+	from, to := c.turn%masters, (c.turn+1)%masters
+	c.turn++
+	client := c.clients[from]
 	for range 100 {
-		client := c.clients[rand.IntN(masters)]
 		key, err := client.RandomKey(ctx).Result()
 		if errors.Is(err, redis.Nil) {
-			continue
+			break
 		} else if err != nil {
 			return err
 		}
 		slot, err := client.ClusterKeySlot(ctx, key).Result()
 		if err == nil {
-			err = c.move(ctx, int(slot))
+			err = c.move(ctx, int(slot), from)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return nil
+	info, err := c.clients[to].ClusterInfo(ctx).Result()
+	for _, node := range c.Nodes {
+		err = errors.Join(err, node.await(currentEpoch.FindString(info), "CLUSTER", "INFO"))
+	}
+	return err
 }
 
-func (c *Cluster) move(ctx context.Context, slot int) error {
-	from := c.owners[slot]
+var currentEpoch = regexp.MustCompile(`cluster_current_epoch:\d+\r`)
+
+func (c *Cluster) move(ctx context.Context, slot, from int) error {
 	to, third := (from+1)%masters, (from+2)%masters
 	set := func(node int, state string, peer int) error {
 		return c.clients[node].Do(ctx, "CLUSTER", "SETSLOT", slot, state, c.ids[peer]).Err()
@@ -109,7 +115,6 @@ func (c *Cluster) move(ctx context.Context, slot int) error {
 			return err
 		}
 		if len(keys) == 0 {
-			c.owners[slot] = to
 			return errors.Join(set(to, "NODE", to), set(from, "NODE", to), set(third, "NODE", to))
 		}
 		migrate := []any{"MIGRATE", "127.0.0.1", c.Nodes[to].port, "", 0, 30000, "KEYS"}
