@@ -2,53 +2,65 @@ package servicebus
 
 import (
 	"context"
+	"fmt"
+	"log/slog"
 	"strconv"
-	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/drover/drover/internal/testserver/busserver"
 	"github.com/drover/drover/transport"
+	"github.com/drover/drover/worker"
 )
 
-// BenchmarkDrain receives and acks a backlog with no handler, 64 at a time on each link.
-func BenchmarkDrain(b *testing.B) {
-	for _, rtt := range []time.Duration{0, 10 * time.Millisecond} {
-		b.Run("rtt="+rtt.String(), func(b *testing.B) {
-			r := newRig(b, busserver.Spec{})
-			backlog := make([]transport.Message, b.N)
+// BenchmarkBacklog runs 64 handlers over a 10 ms round trip, and reports the
+// rate once they are warm. Run it with -benchtime 1x.
+func BenchmarkBacklog(b *testing.B) {
+	const handlers, warmUp, span = 64, 8 * time.Second, 3 * time.Second
+	for _, c := range []struct {
+		work              time.Duration
+		backlog, sessions int
+	}{
+		{5 * time.Millisecond, 160_000, 0},
+		{20 * time.Millisecond, 40_000, 0},
+		{100 * time.Millisecond, 10_000, 0},
+		{100 * time.Millisecond, 20_000, 100},
+		{100 * time.Millisecond, 2_000, 2_000},
+	} {
+		b.Run(fmt.Sprintf("work=%v/sessions=%d", c.work, c.sessions), func(b *testing.B) {
+			r := newRig(b, busserver.Spec{Sessions: c.sessions > 0})
+			defer func() { check(b, r.server.Delete(r.name)) }()
+			backlog, body := make([]transport.Message, c.backlog), make([]byte, 256)
 			for i := range backlog {
-				backlog[i] = transport.Message{ID: strconv.Itoa(i), Body: make([]byte, 256)}
+				backlog[i] = transport.Message{ID: strconv.Itoa(i), Body: body, Group: strconv.Itoa(i % max(c.sessions, 1))}
 			}
 			check(b, r.server.Send(r.name, backlog...))
 			broker, proxy := r.proxy()
-			q := r.openWith(broker, transport.Options{})
-			proxy.SetLatency(rtt)
+			proxy.SetLatency(10 * time.Millisecond)
+
+			w, err := worker.New(worker.Config{Consumers: map[string]worker.Consumer{
+				"bench": {Queue: r.name, Concurrency: worker.Concurrency{Min: handlers, Max: handlers}},
+			}}, worker.WithBroker("bench", broker), worker.WithLogger(slog.New(slog.DiscardHandler)))
+			check(b, err)
+			var handled atomic.Int64
+			w.Handle("bench", func(context.Context, *worker.Message) error {
+				time.Sleep(c.work)
+				handled.Add(1)
+				return nil
+			})
 			ctx, stop := context.WithCancel(r.ctx)
-			var left, receivers sync.WaitGroup
-			left.Add(b.N)
-			b.ResetTimer()
-			for range q.info.MaxReceivers {
-				receivers.Go(func() {
-					for ctx.Err() == nil {
-						deliveries, _ := q.Receive(ctx, 64)
-						var acks sync.WaitGroup
-						for _, d := range deliveries {
-							acks.Go(func() {
-								if d.Ack(r.ctx) == nil {
-									left.Done()
-								}
-							})
-						}
-						acks.Wait()
-					}
-				})
-			}
-			left.Wait()
-			b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "msg/s")
-			b.StopTimer()
-			stop()
-			receivers.Wait()
+			go func() {
+				defer stop()
+				time.Sleep(warmUp)
+				before, start := handled.Load(), time.Now()
+				time.Sleep(span)
+				rate := float64(handled.Load()-before) / time.Since(start).Seconds()
+				b.ReportMetric(rate, "msg/s")
+				b.ReportMetric(100*rate*c.work.Seconds()/handlers, "%limit")
+				b.ReportMetric(float64(r.counts().Released), "released")
+			}()
+			check(b, w.Run(ctx))
 		})
 	}
 }

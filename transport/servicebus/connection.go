@@ -117,8 +117,9 @@ type closer interface{ Close(context.Context) error }
 
 // lifetime lasts as long as a link does.
 type lifetime struct {
-	ctx context.Context
-	end context.CancelFunc
+	conn *connection
+	ctx  context.Context
+	end  context.CancelFunc
 }
 
 // keep closes a link when its lifetime, or the connection, ends.
@@ -127,10 +128,11 @@ func (c *connection) keep(link closer) lifetime {
 	if !c.spawn(func() { <-ctx.Done(); hangUp(link) }) {
 		hangUp(link)
 	}
-	return lifetime{ctx, end}
+	return lifetime{c, ctx, end}
 }
 
-func (l lifetime) ended() bool { return l.ctx.Err() != nil }
+// ended asks the connection too, whose end reaches its links a moment later.
+func (l lifetime) ended() bool { return l.ctx.Err() != nil || l.conn.ctx.Err() != nil }
 
 // bound returns a context for one request, which also ends with the link.
 func (l lifetime) bound(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {

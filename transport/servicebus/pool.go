@@ -44,11 +44,13 @@ type pool struct {
 type link struct {
 	*azservicebus.Receiver
 	lifetime
-	heard time.Time
-	users atomic.Int64
+	heard   time.Time
+	users   atomic.Int64
+	renewed atomic.Bool
 }
 
 func (l *link) renew(ctx context.Context, m *azservicebus.ReceivedMessage) (time.Time, error) {
+	l.renewed.Store(true)
 	renewed := *m // the SDK writes to it without a lock
 	if err := l.RenewMessageLock(ctx, &renewed, nil); err != nil {
 		return time.Time{}, err
@@ -103,9 +105,19 @@ func (p *pool) pop() *link {
 		if !l.ended() && time.Since(l.heard) < p.conn.timing.silence {
 			return l
 		}
-		l.letGo(settled)
+		p.conn.spawn(l.retire)
 	}
 	return nil
+}
+
+// retire lets go of a link that will receive no more. A delivery that is never
+// settled cannot keep it open past its lock.
+func (l *link) retire() {
+	l.letGo(settled)
+	for l.renewed.Store(true); l.renewed.Swap(false) && !l.ended(); {
+		sleep(l.ctx, maxLock)
+	}
+	l.end()
 }
 
 func (p *pool) probe(ctx context.Context) error {

@@ -142,3 +142,21 @@ func TestBusySessionGivesWay(t *testing.T) {
 	}
 	t.Error("the quiet session starved")
 }
+
+func TestExtraConnectionsCloseWithTheirSessions(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, busserver.Spec{Sessions: true})
+	groups := numbered("g", 8)
+	for _, group := range groups {
+		r.send(group, "a")
+	}
+	b, proxy := r.proxy()
+	held := r.take(r.openWith(b, transport.Options{}), len(groups))
+	if n := proxy.Connections(); n < 2 {
+		t.Errorf("the sessions were accepted over %d connections", n)
+	}
+	for _, d := range held {
+		check(t, d.Ack(r.ctx))
+	}
+	eventually(t, "one connection", func() bool { return proxy.Connections() == 1 })
+}

@@ -4,18 +4,12 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
-
-	"github.com/drover/drover/transport"
 )
 
 const (
-	// maxAccepting bounds the accepts under way. More would gain nothing: the
-	// SDK signs in for each of them, one at a time.
-	maxAccepting = 4
 	// sessionIdle is how long a session is kept with no message, or with one
 	// that no Receive asks for.
 	sessionIdle = time.Second
@@ -23,110 +17,6 @@ const (
 	// the accept that replaces it gets a different one.
 	sessionLinger = 500 * time.Millisecond
 )
-
-// sessions receives from an entity with sessions. Each session gives out one
-// delivery at a time, so nothing can overtake a message that is handed back,
-// and no message takes up the worker's capacity just to wait for its turn.
-type sessions struct {
-	q       *queue
-	conn    *connection
-	offers  chan *receipt // unbuffered, so sessions are served in the order they came
-	changed chan struct{}
-	held    atomic.Int64 // deliveries that the caller has
-
-	mu        sync.Mutex
-	wanted    int // the caller's capacity, as of its last Receive
-	busy      int // sessions that have a message, or were just accepted
-	accepting int
-	failure   error // of an accept, for Receive to report
-}
-
-func (p *sessions) receive(ctx context.Context, limit int) ([]*transport.Delivery, error) {
-	for {
-		if err := p.accept(limit); err != nil {
-			return nil, err
-		}
-		select {
-		case first := <-p.offers:
-			return p.gather(first, min(limit, maxBatch)), nil
-		case <-p.changed:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-p.conn.ctx.Done():
-			return nil, errConnectionLost
-		}
-	}
-}
-
-func (p *sessions) gather(r *receipt, limit int) (deliveries []*transport.Delivery) {
-	for {
-		p.held.Add(1)
-		if deliveries = append(deliveries, &r.delivery); len(deliveries) == limit {
-			return deliveries
-		}
-		select {
-		case r = <-p.offers:
-		default:
-			return deliveries
-		}
-	}
-}
-
-// accept asks for as many more sessions as the caller has room for.
-func (p *sessions) accept(free int) (err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if err, p.failure = p.failure, nil; err != nil {
-		return err
-	}
-	p.wanted = free + int(p.held.Load())
-	for p.accepting < min(p.wanted-p.busy, maxAccepting) && p.conn.spawn(p.acceptAndServe) {
-		p.accepting++
-	}
-	return nil
-}
-
-func (p *sessions) update(change func()) {
-	p.mu.Lock()
-	change()
-	p.mu.Unlock()
-	select {
-	case p.changed <- struct{}{}:
-	default:
-	}
-}
-
-// full says that no session can be accepted until another gives up its place.
-func (p *sessions) full() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.accepting == 0
-}
-
-func (p *sessions) acceptAndServe() {
-	ctx, cancel := context.WithTimeout(p.conn.ctx, p.conn.timing.silence)
-	receiver, err := p.q.entity.acceptSession(ctx, p.conn.client)
-	cancel()
-	if err == nil {
-		p.update(func() { p.accepting--; p.busy++ })
-		s := &session{SessionReceiver: receiver, lifetime: p.conn.keep(receiver), pool: p, done: make(chan outcome, 1)}
-		s.serve()
-		return
-	}
-	switch {
-	case hasCode(err, azservicebus.CodeTimeout):
-		err = nil
-	case errors.Is(err, context.DeadlineExceeded): // either no session came, or the broker is silent
-		err = p.q.probe(p.conn.ctx, p.conn)
-	case isBroken(err):
-		p.conn.end()
-	}
-	p.update(func() {
-		if p.accepting--; err != nil {
-			p.failure = err
-		}
-	})
-}
 
 // session is one locked session.
 type session struct {
