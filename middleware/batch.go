@@ -132,7 +132,7 @@ func (b *Batcher) run(members []member) {
 		defer context.AfterFunc(m.ctx, func() { cancel(context.Cause(m.ctx)) })()
 	}
 
-	limited, stop := context.WithTimeoutCause(ctx, members[0].message.job.timeout(), errTimedOut)
+	limited, stop := context.WithDeadlineCause(ctx, members[0].message.job.deadline(), errTimedOut)
 	defer stop()
 	results, err := b.call(limited, messages)
 	if errors.Is(err, errPanic) && len(members) > 1 && limited.Err() == nil {

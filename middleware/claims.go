@@ -110,7 +110,7 @@ type claim struct {
 	idempotency.Held
 	claims *claims
 	lease  lease
-	cancel context.CancelCauseFunc
+	ctx    lazyContext       // ends when the claim is lost
 	tally  idempotency.Tally // as it was when the key was claimed
 	struck atomic.Bool
 }

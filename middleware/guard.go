@@ -65,11 +65,10 @@ func runClaimed(ctx context.Context, job *Job, c *claim, next Step) Outcome {
 		job.history.Failures = max(job.history.Failures, c.tally.Failures)
 	}
 
-	claimed, cancel := context.WithCancelCause(idempotency.NewContext(ctx, &c.Held))
-	defer cancel(nil)
-	c.cancel = cancel
+	c.ctx.parent = idempotency.NewContext(ctx, &c.Held)
+	defer c.ctx.end()
 	job.claim.Store(c)
-	outcome := next(claimed, job)
+	outcome := next(&c.ctx, job)
 	job.claim.Store(nil)
 
 	var tally idempotency.Tally // a dead letter leaves none, so a redrive starts afresh

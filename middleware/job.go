@@ -42,12 +42,11 @@ type Job struct {
 	// Alone says that nothing else in the worker runs until it is settled.
 	Alone bool
 
-	env    *Env
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	phase  atomic.Int32
-	lease  lease
-	claim  atomic.Pointer[claim]
+	env   *Env
+	ctx   lazyContext
+	phase atomic.Int32
+	lease lease
+	claim atomic.Pointer[claim]
 
 	view    payload.View
 	key     string
@@ -65,7 +64,7 @@ type Job struct {
 // NewJob starts to keep a delivery's lease. Handlers see the values of ctx.
 func NewJob(ctx context.Context, env *Env, d *transport.Delivery, now time.Time) *Job {
 	j := &Job{Delivery: d, Received: now, env: env, history: d.History}
-	j.ctx, j.cancel = context.WithCancelCause(ctx)
+	j.ctx.parent = ctx
 	j.lease.grant(now, d.Expires)
 	if env.Info.Retry == transport.RetryInPlace && !env.Guarded {
 		// The receive count is the only counter there is.
@@ -78,12 +77,12 @@ func NewJob(ctx context.Context, env *Env, d *transport.Delivery, now time.Time)
 func (j *Job) Phase() Phase { return Phase(j.phase.Load()) }
 
 // Interrupt cancels the job, and its handler if that is running.
-func (j *Job) Interrupt(cause error) { j.cancel(cause) }
+func (j *Job) Interrupt(cause error) { j.ctx.cancel(cause) }
 
 // Recall has the job handed back, unless its handler is running.
 func (j *Job) Recall() {
 	if j.enter(Recalled, Running) {
-		j.cancel(errRecalled)
+		j.ctx.cancel(errRecalled)
 	}
 }
 
@@ -120,7 +119,7 @@ func (j *Job) Park(wait func(ctx context.Context)) {
 	j.enter(Parked, Recalled)
 	j.env.Stats.Parked.Add(1)
 	j.env.OnPark()
-	wait(j.ctx)
+	wait(&j.ctx)
 	j.env.Stats.Parked.Add(-1)
 	j.enter(Waiting, Recalled)
 }

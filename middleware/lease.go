@@ -18,7 +18,7 @@ func (j *Job) Tend(now time.Time) {
 		j.loseLease()
 	}
 	if c := j.claim.Load(); c != nil && !c.lease.tend(now, c) {
-		c.cancel(errClaimLost)
+		c.ctx.cancel(errClaimLost)
 	}
 }
 
@@ -39,7 +39,7 @@ func (j *Job) loseLease() {
 			j.env.Log.Warn("lease lost; cancelling the handler", "id", printable(j.view.ID))
 		}
 	}
-	j.cancel(transport.ErrLeaseLost)
+	j.ctx.cancel(transport.ErrLeaseLost)
 }
 
 // settle makes one call that settles the delivery. No renewal overlaps it or

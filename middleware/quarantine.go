@@ -137,7 +137,7 @@ func (q *Quarantine) Watch(next Step) Step {
 		case job.onTrial && q.mustRunAlone(job):
 			defer q.floor.clear(ctx, q.env.Policy.Load().Timeout)()
 		default:
-			if q.floor.places.Acquire(ctx, 1) != nil {
+			if !q.floor.places.TryAcquire(1) && q.floor.places.Acquire(ctx, 1) != nil {
 				return interrupted
 			}
 			defer q.floor.places.Release(1)

@@ -40,7 +40,7 @@ func (s *Settler) Run(job *Job) (finished bool) {
 			return false
 		}
 
-		outcome = s.Next(job.ctx, job)
+		outcome = s.Next(&job.ctx, job)
 		s.Env.Stats.Outcomes[outcome.Kind].Add(1)
 		switch outcome.Kind {
 		case Done, Duplicate:

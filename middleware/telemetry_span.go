@@ -55,7 +55,7 @@ func (t *Telemetry) traceDeadLetter(job *Job, failure transport.Failure) (end fu
 	if !t.instruments.tracing() {
 		return func(error) {}
 	}
-	parent := producerContext(job.ctx, job)
+	parent := producerContext(&job.ctx, job)
 	if job.span != nil {
 		parent = trace.ContextWithSpan(parent, job.span)
 	}

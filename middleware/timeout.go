@@ -14,9 +14,9 @@ var errTimedOut = fmt.Errorf("handler timed out: %w", context.DeadlineExceeded)
 // success is still a success.
 func Timeout(next Handler) Handler {
 	return func(ctx context.Context, m *Message) error {
-		ctx, cancel := context.WithTimeoutCause(ctx, m.job.timeout(), errTimedOut)
-		defer cancel()
-		return blameTimeout(ctx, next(ctx, m))
+		limited := &lazyContext{parent: ctx, deadline: m.job.deadline()}
+		defer limited.end()
+		return blameTimeout(limited, next(limited, m))
 	}
 }
 
@@ -27,13 +27,14 @@ func blameTimeout(ctx context.Context, err error) error {
 	return err
 }
 
-// timeout stops short of the lease's ceiling, so that a handler too slow for
+// deadline stops short of the lease's ceiling, so that a handler too slow for
 // the broker fails its attempt instead of losing its lease for ever.
-func (j *Job) timeout() time.Duration {
+func (j *Job) deadline() time.Time {
+	now := time.Now()
 	timeout := j.env.Policy.Load().Timeout
 	if ceiling := j.Delivery.Ceiling; !ceiling.IsZero() {
-		left := time.Until(ceiling)
+		left := ceiling.Sub(now)
 		timeout = min(timeout, left-min(left/10, 10*time.Second))
 	}
-	return timeout
+	return now.Add(timeout)
 }

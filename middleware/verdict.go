@@ -38,9 +38,9 @@ func Unavailable(err error) error {
 	return &verdict{err: err, kind: Deferred}
 }
 
-// UnavailableFor is [Unavailable], with the next try after d.
+// UnavailableFor is [Unavailable], with the next try after d if that is above zero.
 func UnavailableFor(err error, d time.Duration) error {
-	return &verdict{err: err, kind: Deferred, delay: d, chosen: true}
+	return &verdict{err: err, kind: Deferred, delay: d, chosen: d > 0}
 }
 
 // judge reads a handler's result.

@@ -54,8 +54,8 @@ type Receipt interface {
 	// Extend renews the lease and returns its new end.
 	Extend(ctx context.Context) (time.Time, error)
 	// Ack removes the message. Where the broker sends no reply to an ack, it
-	// may return once the ack is queued; queued acks reach the broker promptly,
-	// and none after an ack that was queued later.
+	// may return once the ack is queued. Queued acks reach the broker promptly,
+	// and none overtakes one that was queued before it for an earlier delivery.
 	Ack(ctx context.Context) error
 	// Release hands the message back now, with h if the broker can note it
 	// without a copy. The broker counts it against its ReceiveLimit.

@@ -94,7 +94,7 @@ func (g *gate) awaitRate(ctx context.Context) bool {
 	if g.rate.Load() == nil {
 		return true
 	}
-	if g.line.Acquire(ctx, 1) != nil {
+	if !g.line.TryAcquire(1) && g.line.Acquire(ctx, 1) != nil {
 		return false
 	}
 	defer g.line.Release(1)
