@@ -20,6 +20,8 @@ type Ledger struct {
 	Recorded map[string]time.Time
 	// Dead holds the IDs in the dead-letter queue.
 	Dead map[string]bool
+	// Effects counts the writes that the inbox committed for each ID. It is nil with no inbox.
+	Effects map[string]int
 }
 
 // Message is one piece of work, however many times it was sent.
@@ -39,6 +41,10 @@ type Run struct {
 	End time.Time
 	// Succeeded says that it had its effect and returned nil.
 	Succeeded bool
+	// Failed says that it returned an error of its own, and was not just cancelled.
+	Failed bool
+	// Attempt is what the handler was told, or zero where that is only an upper bound.
+	Attempt int
 }
 
 // Rule is one of the promises.
@@ -52,6 +58,8 @@ const (
 	OutOfOrder   Rule = "out of order"
 	WronglyDead  Rule = "wrongly dead-lettered"
 	NeverSent    Rule = "never sent"
+	NotOnce      Rule = "effect not exactly once"
+	Overcharged  Rule = "charged an attempt that it did not fail"
 )
 
 // Violation is one message that broke one rule.
@@ -91,7 +99,10 @@ func (l *Ledger) Check() Report {
 
 		successes := slices.DeleteFunc(slices.Clone(own), func(run Run) bool { return !run.Succeeded })
 		report.Repeats += max(len(successes)-1, 0)
-		broke(Lost, len(successes) == 0 && !l.Dead[m.ID])
+		// A worker can die between the inbox's commit and its own note of success.
+		broke(Lost, len(successes) == 0 && l.Effects[m.ID] == 0 && !l.Dead[m.ID])
+		broke(NotOnce, l.Effects[m.ID] > 1 || l.Effects != nil && l.Effects[m.ID] == 0 && len(successes) > 0)
+		broke(Overcharged, overcharged(own))
 		broke(WronglyDead, l.Dead[m.ID] && !m.Bad)
 		if len(own) == 0 {
 			continue
@@ -119,6 +130,19 @@ func overlap(runs []Run) bool {
 	for i := 1; i < len(runs); i++ {
 		if runs[i].Start.Before(runs[i-1].End) {
 			return true
+		}
+	}
+	return false
+}
+
+func overcharged(runs []Run) bool {
+	failures := 0
+	for _, run := range runs {
+		if run.Attempt > failures+1 {
+			return true
+		}
+		if run.Failed {
+			failures++
 		}
 	}
 	return false
