@@ -43,6 +43,11 @@ func (c Config) resolve(given provided) (Config, error) {
 			check.connections(consumerKey(name), c.Consumers[name].inherit(c.Defaults), given[name])
 		}
 	}
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		if _, ok := c.Consumers[name]; !ok {
+			check.fail("consumers", "has no %q, which the program gave a broker or a store; correct the name", name)
+		}
+	}
 	if err := check.problems.Err(); err != nil {
 		return Config{}, err
 	}

@@ -41,7 +41,7 @@ func RetryAfter(err error, d time.Duration) error { return middleware.RetryAfter
 // tried later and spends no attempt, for up to breaker.max_open.
 func Unavailable(err error) error { return middleware.Unavailable(err) }
 
-// UnavailableFor is [Unavailable], with the next try after d.
+// UnavailableFor is [Unavailable], with the next try after d if that is above zero.
 func UnavailableFor(err error, d time.Duration) error { return middleware.UnavailableFor(err, d) }
 
 // JSON decodes each body into a T for h. A body that does not decode is
