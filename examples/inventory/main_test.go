@@ -123,7 +123,10 @@ func TestStockIsExactThroughKills(t *testing.T) {
 		s.check(rabbit.Publish(queue, len(bodies), func(i int) amqp.Publishing { return amqp.Publishing{Body: []byte(bodies[i])} }))
 	}
 
-	for killed := 0; killed < kills; {
+	for round, killed := 0, 0; killed < kills; round++ {
+		if round == 2*kills {
+			t.Fatalf("only %d of %d kills found work under way; the stock is %v, want %v", killed, round, s.stock(), want)
+		}
 		before := total(s.stock())
 		if before-total(want) < 2*ordersAhead {
 			sendTwice(ordersAhead)
@@ -143,14 +146,17 @@ func TestStockIsExactThroughKills(t *testing.T) {
 		return state.Messages
 	}
 	// A drain hands back what has not started, so only a stopped worker shows an empty queue.
-	for empty := false; !empty; empty = ready(queue)+ready(queue+".suspect") == 0 {
+	for linger, empty := time.Second, false; !empty; linger *= 2 {
 		p := start()
 		p.Until("every order is done", func() bool {
 			return strings.Contains(p.Output(), "consuming") &&
 				(ready(queue+".dlq") > 0 || total(s.stock()) <= total(want) && ready(queue)+ready(queue+".suspect") == 0)
 		})
-		if out := p.Stop(); ready(queue+".dlq") > 0 {
-			t.Fatalf("an order was dead-lettered:\n%s", out)
+		time.Sleep(linger) // for the duplicates that it still holds
+		out := p.Stop()
+		empty = ready(queue)+ready(queue+".suspect") == 0
+		if dead := ready(queue + ".dlq"); dead > 0 || !empty && linger > 10*time.Second {
+			t.Fatalf("the queue did not empty, or %d orders were dead-lettered:\n%s", dead, out)
 		}
 	}
 	if got := s.stock(); !maps.Equal(got, want) {
