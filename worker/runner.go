@@ -34,6 +34,7 @@ type runner struct {
 	gate       *gate
 	meter      meter
 	held       held
+	crew       crew
 
 	// plan is how much to hold. The tending loop replaces it.
 	plan atomic.Pointer[plan]
@@ -75,6 +76,7 @@ func newRunner(c *consumer, l *links, times lifetimes) *runner {
 		Life:     times.life,
 		Patience: times.patience,
 	}
+	r.crew = crew{work: r.work, spare: make(chan *task), life: times.life}
 	r.plan.Store(&plan{})
 	r.assemble()
 	return r
@@ -136,7 +138,7 @@ func (r *runner) start(intake context.Context, tasks ...*task) {
 		if ended {
 			t.Recall()
 		}
-		go r.work(t)
+		r.crew.assign(t)
 	}
 }
 

@@ -43,6 +43,7 @@ func (r *runner) tend(ctx context.Context) {
 
 		if r.held.size() == 0 && seen.flow == (flow{}) {
 			ticker.Stop()
+			r.crew.dismiss()
 			if !r.retune.wait(ctx) {
 				return
 			}
