@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"os/user"
 	"strconv"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -50,17 +49,10 @@ func Start() (*Server, error) {
 // New starts a server that stops with the test.
 func New(t testing.TB) *Server {
 	t.Helper()
-	s, err := Start()
-	testserver.Require(t, "PostgreSQL", err)
-	t.Cleanup(s.Stop)
-	return s
+	return testserver.Private(t, "PostgreSQL", Start)
 }
 
-var shared struct {
-	once   sync.Once
-	server *Server
-	err    error
-}
+var shared = testserver.Shared[*Server]{Name: "PostgreSQL", Start: Start}
 
 // Shared returns the URL of an empty schema, dropped with the test, in a server
 // that all tests in this binary share. Call [StopShared] from TestMain.
@@ -68,9 +60,7 @@ func Shared(t testing.TB) string {
 	t.Helper()
 	base := os.Getenv(URLVariable)
 	if base == "" {
-		shared.once.Do(func() { shared.server, shared.err = Start() })
-		testserver.Require(t, "PostgreSQL", shared.err)
-		base = shared.server.URL()
+		base = shared.Get(t).URL()
 	}
 	u, err := url.Parse(base)
 	if err != nil {
@@ -92,11 +82,7 @@ func Shared(t testing.TB) string {
 }
 
 // StopShared stops the server that [Shared] started, if it did.
-func StopShared() {
-	if shared.server != nil {
-		shared.server.Stop()
-	}
-}
+func StopShared() { shared.Stop() }
 
 // Exec runs SQL statements on a fresh connection.
 func Exec(url, statements string) error {

@@ -5,7 +5,6 @@ import (
 	"net"
 	"os"
 	"strconv"
-	"sync"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -16,42 +15,28 @@ import (
 // URLVariable names the user's own broker, for Shared to use.
 const URLVariable = "TEST_AMQP_URL"
 
-var shared struct {
-	once   sync.Once
-	server *Server
-	err    error
-}
+var shared = testserver.Shared[*Server]{Name: "RabbitMQ", Start: func() (*Server, error) {
+	if url := os.Getenv(URLVariable); url != "" {
+		return external(url)
+	}
+	return Start()
+}}
 
 // Shared returns the one server of this test binary, or skips the test if
 // there is none to be had. TestMain must call StopShared. Tests that restart
 // or block a server use Private.
 func Shared(t testing.TB) *Server {
 	t.Helper()
-	shared.once.Do(func() {
-		if url := os.Getenv(URLVariable); url != "" {
-			shared.server, shared.err = external(url)
-		} else {
-			shared.server, shared.err = Start()
-		}
-	})
-	testserver.Require(t, "RabbitMQ", shared.err)
-	return shared.server
+	return shared.Get(t)
 }
 
 // StopShared stops the server that Shared started, if any.
-func StopShared() {
-	if shared.server != nil {
-		shared.server.Stop()
-	}
-}
+func StopShared() { shared.Stop() }
 
 // Private starts a server that ends with the test, or skips the test.
 func Private(t testing.TB, config ...string) *Server {
 	t.Helper()
-	s, err := Start(config...)
-	testserver.Require(t, "RabbitMQ", err)
-	t.Cleanup(s.Stop)
-	return s
+	return testserver.Private(t, "RabbitMQ", func() (*Server, error) { return Start(config...) })
 }
 
 // PrivateCluster starts three nodes that end with the test. They are slow to
@@ -61,10 +46,7 @@ func PrivateCluster(t testing.TB) *Cluster {
 	if os.Getenv("TEST_RABBITMQ_CLUSTER") == "" {
 		t.Skip("set TEST_RABBITMQ_CLUSTER=1 to test on three nodes")
 	}
-	c, err := StartCluster()
-	testserver.Require(t, "RabbitMQ", err)
-	t.Cleanup(c.Stop)
-	return c
+	return testserver.Private(t, "RabbitMQ", func() (*Cluster, error) { return StartCluster() })
 }
 
 func external(url string) (*Server, error) {

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -65,17 +64,10 @@ func start(options Options, args ...string) (*Server, error) {
 // New starts a server that stops with the test.
 func New(t testing.TB, options Options) *Server {
 	t.Helper()
-	s, err := Start(options)
-	testserver.Require(t, "Redis", err)
-	t.Cleanup(s.Stop)
-	return s
+	return testserver.Private(t, "Redis", func() (*Server, error) { return Start(options) })
 }
 
-var shared struct {
-	once   sync.Once
-	server *Server
-	err    error
-}
+var shared = testserver.Shared[*Server]{Name: "Redis", Start: func() (*Server, error) { return Start(Options{}) }}
 
 // Shared returns the URL of a Redis that all tests in this binary share, so
 // each must use scopes of its own. Call [StopShared] from TestMain.
@@ -84,17 +76,11 @@ func Shared(t testing.TB) string {
 	if url := os.Getenv(URLVariable); url != "" {
 		return url
 	}
-	shared.once.Do(func() { shared.server, shared.err = Start(Options{}) })
-	testserver.Require(t, "Redis", shared.err)
-	return shared.server.URL()
+	return shared.Get(t).URL()
 }
 
 // StopShared stops the server that [Shared] started, if it did.
-func StopShared() {
-	if shared.server != nil {
-		shared.server.Stop()
-	}
-}
+func StopShared() { shared.Stop() }
 
 // Addr returns the server's host and port.
 func (s *Server) Addr() string { return testserver.Addr(s.port) }

@@ -136,28 +136,20 @@ func environment() []string {
 	}
 }
 
-var shared struct {
-	once   sync.Once
-	server *Server
-	err    error
-}
+var shared = testserver.Shared[*Server]{Name: "SQS", Start: func() (*Server, error) {
+	s, err := Start()
+	if err == nil {
+		s.Setenv()
+	}
+	return s, err
+}}
 
 // Shared returns this test binary's one fauxqs, after [Server.Setenv]. It skips
 // the test if no servers are installed. TestMain ends it with [StopShared].
 func Shared(t testing.TB) *Server {
 	t.Helper()
-	shared.once.Do(func() {
-		if shared.server, shared.err = Start(); shared.err == nil {
-			shared.server.Setenv()
-		}
-	})
-	testserver.Require(t, "SQS", shared.err)
-	return shared.server
+	return shared.Get(t)
 }
 
 // StopShared stops the server that [Shared] started, if it did.
-func StopShared() {
-	if shared.server != nil {
-		shared.server.Stop()
-	}
-}
+func StopShared() { shared.Stop() }
