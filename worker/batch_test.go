@@ -54,7 +54,7 @@ func TestABadMessageDoesNotFailItsNeighbours(t *testing.T) {
 		for _, body := range []string{"good", "bad", "good", "panic", "good"} {
 			r.send(1, body)
 		}
-		r.resend("1", "good")
+		r.sendFirst("good")
 		r.startBatches(worker.Consumer{Retry: worker.Retry{MaxAttempts: 2}}, worker.Batch{},
 			func(ctx context.Context, batch []*worker.Message) (results []error) {
 				for _, m := range batch {

@@ -61,8 +61,9 @@ func (s *remoteStore) Release(ctx context.Context, c []idempotency.Claim) error 
 	return s.Store.Release(ctx, c)
 }
 
-func (r *rig) resend(id, body string) {
-	r.broker.Send("q", transport.Message{ID: id, Body: []byte(body)})
+// sendFirst sends a message with the first one's ID.
+func (r *rig) sendFirst(body string) {
+	r.broker.Send("q", transport.Message{ID: "1", Body: []byte(body)})
 }
 
 func TestOnlyFinishedWorkIsSkipped(t *testing.T) {
@@ -76,8 +77,8 @@ func TestOnlyFinishedWorkIsSkipped(t *testing.T) {
 			return []error{worker.RetryAfter(errBoom, time.Second), errBoom, nil}[m.Attempt-1]
 		})
 		r.awaitIdle(time.Minute)
-		r.resend("1", "a")
-		r.resend("1", "another body")
+		r.sendFirst("a")
+		r.sendFirst("another body")
 		r.awaitIdle(time.Minute)
 		r.wantAttempts("1", 1, 2, 3)
 		r.wantDead("1 conflict")
@@ -87,13 +88,13 @@ func TestOnlyFinishedWorkIsSkipped(t *testing.T) {
 func TestADuplicateWaitsForTheRunningCopy(t *testing.T) {
 	eachRetryMode(t, memory.Spec{ReceiveLimit: 2}, func(r *rig) {
 		r.store = memstore.New()
-		r.resend("1", "")
+		r.sendFirst("")
 		r.start(worker.Consumer{Timeout: time.Minute}, func(context.Context, *worker.Message) error {
 			time.Sleep(5 * time.Minute) // past its timeout and many claim TTLs
 			return nil
 		})
 		r.pass(time.Second)
-		r.resend("1", "")
+		r.sendFirst("")
 		r.start(worker.Consumer{}, succeed)
 		r.pass(4 * time.Minute)
 		if d := r.depth(); d.InFlight+d.Delayed != 2 {
@@ -176,7 +177,7 @@ func TestDoneIsRecordedBeforeTheAck(t *testing.T) {
 			r.Errorf("with the store down, the queue is %+v", d)
 		}
 		store.down.Store(false)
-		r.resend("1", "")
+		r.sendFirst("")
 		r.awaitIdle(time.Minute)
 		r.wantRuns(1)
 	})

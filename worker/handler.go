@@ -27,6 +27,18 @@ type (
 // claim, in the slot and within the timeout.
 type Middleware func(next Handler) Handler
 
+// The values of [Failure.Reason] that Drover gives.
+const (
+	ReasonExhausted     = middleware.ReasonExhausted
+	ReasonPermanent     = middleware.ReasonPermanent
+	ReasonMalformed     = middleware.ReasonMalformed
+	ReasonMissingKey    = middleware.ReasonMissingKey
+	ReasonConflict      = middleware.ReasonConflict
+	ReasonUnknownType   = middleware.ReasonUnknownType
+	ReasonCrashed       = middleware.ReasonCrashed
+	ReasonDeliveryLimit = middleware.ReasonDeliveryLimit
+)
+
 // ErrLeaseLost is in the [context.Cause] of a handler that was cancelled
 // because another worker may now have its message.
 var ErrLeaseLost = transport.ErrLeaseLost
