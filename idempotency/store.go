@@ -80,7 +80,7 @@ type Tally struct {
 	Failures int
 	// Lapses counts claims that expired because their worker went silent.
 	Lapses int
-	// Strikes counts the runs as a crash suspect that never returned.
+	// Strikes counts the runs since the first lapse that never returned.
 	Strikes int
 }
 

@@ -128,8 +128,9 @@ func (q *Quarantine) Line(next Step) Step {
 	}
 }
 
-// Watch gives each handler its place on the floor, and notes a suspect's strike
-// just before it starts. It goes below everything that makes a job wait.
+// Watch gives each handler its place on the floor, and notes a strike just
+// before a message starts whose claim has lapsed before. It goes below
+// everything that makes a job wait.
 func (q *Quarantine) Watch(next Step) Step {
 	return func(ctx context.Context, job *Job) Outcome {
 		switch {
@@ -142,7 +143,7 @@ func (q *Quarantine) Watch(next Step) Step {
 			}
 			defer q.floor.places.Release(1)
 		}
-		if c := job.claim.Load(); job.onTrial && c != nil && c.strike() != nil {
+		if c := job.claim.Load(); c != nil && c.tally.Lapses > 0 && c.strike() != nil {
 			return interrupted
 		}
 
@@ -162,7 +163,8 @@ func (q *Quarantine) losses(job *Job) (n int, proven bool) {
 	case job.cleared:
 		return 0, false
 	case c != nil:
-		return min(c.tally.Lapses, suspectAt) + c.tally.Strikes, true
+		// A claim lapses whether or not its message had started, so only the first counts.
+		return min(c.tally.Lapses, 1) + c.tally.Strikes, true
 	case job.isolated:
 		return job.history.Losses, true
 	case q.env.Info.Retry == transport.RetryInPlace:
