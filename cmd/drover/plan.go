@@ -118,7 +118,7 @@ func plan(load scale.Load) planResult {
 
 func (r planResult) write(w io.Writer) {
 	load := r.load
-	fmt.Fprintf(w, "Backlog %s, arriving at %s. One worker runs %s of %s each.\n\n", ops.Count(load.Backlog),
+	fmt.Fprintf(w, "The backlog is %s, and messages arrive at %s. One worker runs %s of %s each.\n\n", ops.Count(load.Backlog),
 		perSecond(load.ArrivalRate), ops.Count(load.Concurrency).Of("handler"), load.HandlerTime)
 	fmt.Fprintf(w, "WORKERS\tTHROUGHPUT\tWAIT NOW\tBACKLOG IN %s\n", ops.Duration(horizon))
 	for _, row := range r.Rows {

@@ -106,11 +106,8 @@ func (c *Consumer) checkBroker(ctx context.Context, r *Report) (transport.Broker
 	}
 	switch {
 	case err == nil:
-	case errors.Is(err, errInProcess):
+	case errors.Is(err, errInProcess), errors.Is(err, errNotCreated):
 		r.add(Warning, "broker", "%v", err)
-		return nil, transport.Info{}
-	case c.Settings.Create && strings.Contains(err.Error(), "create: true"): // every adapter's remedy for a missing queue
-		r.add(Warning, "broker", "the queue does not exist yet; start a worker, which creates it, and check again")
 		return nil, transport.Info{}
 	default:
 		r.add(Error, "broker", "%v", err)

@@ -25,8 +25,11 @@ const (
 	closeTimeout = 5 * time.Second
 )
 
-// errInProcess marks a broker that only the worker's own process can reach.
-var errInProcess = errors.New("drover cannot reach this queue")
+var (
+	// errInProcess marks a broker that only the worker's own process can reach.
+	errInProcess  = errors.New("drover cannot reach this queue")
+	errNotCreated = errors.New("the queue does not exist yet; start a worker, which creates it")
+)
 
 // Consumer is one consumer of a config. It connects when first used.
 type Consumer struct {
@@ -59,8 +62,8 @@ func Consumers(config worker.Config, log *slog.Logger, names ...string) ([]*Cons
 func (c *Consumer) broker() (transport.Broker, error) {
 	switch {
 	case c.Settings.Broker == "":
-		return nil, fmt.Errorf("%w: the config gives it no broker URL, so the worker must build its broker in code; "+
-			"give this command one in %s", errInProcess, c.variable("BROKER"))
+		return nil, fmt.Errorf("%w: the config has no broker URL for it, so the worker starts only if it builds the broker in code; "+
+			"to reach the queue from here, set %s", errInProcess, c.variable("BROKER"))
 	case registry.Scheme(c.Settings.Broker) == "memory":
 		return nil, fmt.Errorf("%w: a memory:// broker lives inside the worker's process", errInProcess)
 	}
@@ -83,8 +86,12 @@ func (c *Consumer) connect(ctx context.Context, broker transport.Broker, exclusi
 		Exclusive:  exclusive,
 		Logger:     c.log,
 	})
-	if err != nil && !errors.Is(err, transport.ErrSetup) {
+	switch {
+	case err == nil:
+	case !errors.Is(err, transport.ErrSetup):
 		err = fmt.Errorf("cannot reach the broker: %w; check that it is up and that its address is right", err)
+	case c.Settings.Create && strings.Contains(err.Error(), "create: true"): // every adapter's remedy for a missing queue
+		err = errNotCreated
 	}
 	return queue, err
 }

@@ -55,24 +55,30 @@ type numbered struct {
 // readLines yields a message for each line that is not blank, and ends at an error.
 func readLines(r io.Reader, template transport.Message) iter.Seq2[numbered, error] {
 	return func(yield func(numbered, error) bool) {
-		lines := bufio.NewScanner(plainText(bufio.NewReader(r)))
-		lines.Buffer(nil, MaxInput+len("\r\n"))
-		n := 1
-		for ; lines.Scan(); n++ {
-			// Files that were joined with cat have a mark at the start of each.
-			line := bytes.Trim(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")), " \t\r")
-			if len(line) == 0 {
-				continue
+		// A bufio.Scanner would search a long line again after each read.
+		const longest = MaxInput + len("\r\n")
+		limited := &io.LimitedReader{R: plainText(r)}
+		lines := bufio.NewReader(limited)
+		for n := 1; ; n++ {
+			limited.N = int64(longest) + 1
+			line, err := lines.ReadBytes('\n')
+			if len(line) > longest {
+				err = errTooLong
 			}
-			m, err := parseLine(line, template)
-			if !yield(numbered{m, n}, cmp.Or(lines.Err(), err)) || err != nil {
+			last := errors.Is(err, io.EOF)
+			if err != nil && !last {
+				yield(numbered{line: n}, err)
 				return
 			}
-		}
-		if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
-			yield(numbered{line: n}, errTooLong)
-		} else if err != nil {
-			yield(numbered{line: n}, err)
+			// Files that were joined with cat have a mark at the start of each.
+			if line = bytes.Trim(bytes.TrimPrefix(line, []byte("\ufeff")), " \t\r\n"); len(line) > 0 {
+				if m, err := parseLine(line, template); !yield(numbered{m, n}, err) || err != nil {
+					return
+				}
+			}
+			if last {
+				return
+			}
 		}
 	}
 }
@@ -94,7 +100,7 @@ func parseLine(line []byte, template transport.Message) (m transport.Message, er
 		return m, fmt.Errorf("it is not one whole JSON value (%w); to send a file as one message, use --file", err)
 	}
 	if marked.Version == nil {
-		return transport.Message{ID: NewID(), Body: bytes.Clone(line), Headers: template.Headers, Group: template.Group}, nil
+		return transport.Message{ID: NewID(), Body: line, Headers: template.Headers, Group: template.Group}, nil
 	}
 	if m, err = parseRecord(line, string(marked.Version)); err != nil {
 		return m, err
