@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/drover/drover/idempotency"
 	"github.com/drover/drover/internal/backoff"
 	"github.com/drover/drover/transport"
 )
@@ -32,6 +33,9 @@ func (s *Settler) deadLetter(job *Job, outcome *Outcome) bool {
 	case err == nil:
 		s.Env.Stats.DeadLettered.Add(1)
 		log.Error("dead-lettered")
+		if job.convicted != nil {
+			job.convicted.release(idempotency.Tally{})
+		}
 		s.notify(job, failure)
 	case errors.Is(err, errors.ErrUnsupported):
 		s.Env.Stats.Stranded.Add(1)

@@ -78,6 +78,12 @@ func runClaimed(ctx context.Context, job *Job, c *claim, next Step) Outcome {
 		return outcome
 	case Interrupted:
 		tally = c.tally
+	case Dead:
+		if outcome.reason == ReasonCrashed {
+			// Another suspect may kill the worker before this one has been moved.
+			job.convicted = c
+			return outcome
+		}
 	case Failed, Deferred:
 		if storeCounts {
 			tally.Failures = job.history.Failures

@@ -59,6 +59,8 @@ type Job struct {
 	screened  bool // the quarantine has let it through once
 	onTrial   bool // it has the suspects' turn
 	cleared   bool // its handler has returned, so it crashes nothing
+	// convicted is the claim that keeps the evidence until it has been dead-lettered.
+	convicted *claim
 }
 
 // NewJob starts to keep a delivery's lease. Handlers see the values of ctx.

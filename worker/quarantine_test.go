@@ -1,12 +1,14 @@
 package worker_test
 
 import (
+	"context"
 	"strconv"
 	"testing"
 	"time"
 
 	"github.com/drover/drover/idempotency"
 	"github.com/drover/drover/idempotency/memstore"
+	"github.com/drover/drover/transport"
 	"github.com/drover/drover/transport/memory"
 	"github.com/drover/drover/worker"
 )
@@ -41,4 +43,29 @@ func TestOnlyMessagesThatHadStartedBecomeSuspects(t *testing.T) {
 			}
 		})
 	}
+}
+
+type neverDead struct{ transport.Receipt }
+
+func (neverDead) DeadLetter(context.Context, transport.Failure) error { return errBoom }
+
+func TestAConvictionStandsUntilTheMessageIsDeadLettered(t *testing.T) {
+	simulate(t, memory.Spec{}, func(r *rig) {
+		r.store = memstore.New()
+		r.orphan("1", idempotency.Tally{Strikes: 5})
+		r.send(1, "")
+		first := r.start(scoped, succeed, worker.WithBroker("c", altered{Broker: r.broker, delivery: func(d *transport.Delivery) {
+			d.Receipt = neverDead{d.Receipt}
+		}}))
+		r.pass(time.Second)
+		first.stop()
+		r.start(scoped, succeed)
+		r.awaitIdle(time.Minute)
+		r.wantRuns(0)
+		r.wantDead("1 crashed")
+
+		r.broker.Send("q", transport.Message{ID: "1"}) // as a redrive does
+		r.awaitIdle(time.Second)
+		r.wantRuns(1)
+	})
 }
