@@ -33,6 +33,8 @@ const (
 	// renewAt is the receive at which a guarded message is copied, well before
 	// any limit at which the broker would delete it.
 	renewAt = 3
+	// With no other evidence, a message is a suspect from a receive in this range.
+	leastSuspicious, mostSuspicious = 3, 10
 )
 
 var errCrashes = fmt.Errorf("the process died %d times while this message ran alone", convictAt-aloneAt)
@@ -167,11 +169,15 @@ func (q *Quarantine) losses(job *Job) (n int, proven bool) {
 		return min(c.tally.Lapses, 1) + c.tally.Strikes, true
 	case job.isolated:
 		return job.history.Losses, true
-	case q.env.Info.Retry == transport.RetryInPlace:
-		// Failures count as receives too, but could not account for this many.
-		return d.Receives - q.env.Policy.Load().MaxAttempts + 1, false
 	}
-	return d.Receives - 1, false
+	// Every deploy and reconnect adds a receive to all that was held, so the
+	// count means little until it has used up much of the broker's limit.
+	suspicious := min(max(q.env.Info.ReceiveLimit/2, leastSuspicious), mostSuspicious)
+	if q.env.Info.Retry == transport.RetryInPlace {
+		// Failures count as receives too, but could not account for this many.
+		suspicious = max(suspicious, q.env.Policy.Load().MaxAttempts+1)
+	}
+	return d.Receives - suspicious + suspectAt, false
 }
 
 func (q *Quarantine) mustRunAlone(job *Job) bool {

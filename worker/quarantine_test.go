@@ -69,3 +69,18 @@ func TestAConvictionStandsUntilTheMessageIsDeadLettered(t *testing.T) {
 		r.wantRuns(1)
 	})
 }
+
+func TestAFewRedeliveriesMakeNoSuspectUnderAHighLimit(t *testing.T) {
+	for receives, peak := range map[int]int{9: 16, 10: 1} {
+		eachRetryMode(t, memory.Spec{ReceiveLimit: 20}, func(r *rig) {
+			r.send(32, "")
+			r.start(worker.Consumer{}, workFor(time.Second), worker.WithBroker("c", altered{Broker: r.broker, delivery: func(d *transport.Delivery) {
+				d.Receives = receives
+			}}))
+			r.awaitIdle(time.Minute)
+			if got := r.takePeak(); got != peak {
+				r.Errorf("at receive %d, %d ran at once, want %d", receives, got, peak)
+			}
+		})
+	}
+}
