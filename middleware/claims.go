@@ -98,7 +98,7 @@ func (cs *claims) take(ctx context.Context, key string, fingerprint uint64) (c *
 		asked := time.Now()
 		var err error
 		record, err = cs.claiming.Do(c.Claim)
-		c.lease.grant(asked, asked.Add(c.Claim.TTL))
+		c.lease.grant(asked, c.safeUntil(asked))
 		return err == nil
 	})
 	c.tally = record.Tally
@@ -126,7 +126,13 @@ func (c *claim) renew(time.Time) (time.Time, error) {
 	if err == nil && !held {
 		err = transport.ErrLeaseLost
 	}
-	return asked.Add(c.Claim.TTL), err
+	return c.safeUntil(asked), err
+}
+
+// safeUntil stops short of the TTL. A loss is noticed only at the next tick,
+// and the handler must be cancelled before another worker can claim its key.
+func (c *claim) safeUntil(asked time.Time) time.Time {
+	return asked.Add(c.Claim.TTL - c.Claim.TTL/10)
 }
 
 // strike records one more strike, which stands unless the claim is released or completed.

@@ -238,3 +238,21 @@ func TestAKeyFuncThatFailsDeadLetters(t *testing.T) {
 		r.wantDead("3 missing_key", "4 malformed")
 	})
 }
+
+func TestAHandlerIsCancelledBeforeItsClaimCanBeTaken(t *testing.T) {
+	simulate(t, memory.Spec{}, func(r *rig) {
+		store := &remoteStore{Store: memstore.New()}
+		r.store = store
+		const ttl = 3050 * time.Millisecond // it ends between two ticks
+		r.send(1, "")
+		r.start(worker.Consumer{Idempotency: worker.Idempotency{ClaimTTL: ttl}}, func(ctx context.Context, m *worker.Message) error {
+			store.down.Store(true)
+			defer store.down.Store(false)
+			if err := workFor(ttl)(ctx, m); err == nil {
+				r.Error("the handler was still running when its claim lapsed")
+			}
+			return nil
+		})
+		r.awaitIdle(time.Minute)
+	})
+}
