@@ -38,6 +38,7 @@ type feed struct {
 	// These matter only to an exclusive queue.
 	out       int  // deliveries that Receive handed out, less those settled
 	rewinding bool // one was released
+	gathering bool // the inbox is not yet in order
 }
 
 type consumer struct {
@@ -189,6 +190,9 @@ func (q *queue) adjust(f *feed) (err error) {
 	if q.wary.Load() > 0 {
 		window = 1
 	}
+	if q.exclusive && f.consumers == 0 {
+		return q.gather(f, window)
+	}
 	return q.start(f, window)
 }
 
@@ -261,7 +265,7 @@ func (q *queue) take(f *feed, limit int) []*transport.Delivery {
 	f.inboxMu.Lock()
 	defer f.inboxMu.Unlock()
 	n := min(limit, len(f.inbox))
-	if n <= 0 || f.rewinding || q.exclusive && q.window.Load() == 0 {
+	if n <= 0 || f.rewinding || f.gathering || q.exclusive && q.window.Load() == 0 {
 		return nil
 	}
 	batch := slices.Clone(f.inbox[:n])

@@ -123,3 +123,21 @@ func TestExclusiveRefusesAQueueWithAnotherConsumer(t *testing.T) {
 	must(t, err)
 	wantError(t, s.openAt(s.server.URL(), 1, exclusive).failure(patience), transport.ErrSetup)
 }
+
+func TestExclusiveKeepsOrderThroughShortTurns(t *testing.T) {
+	onBothKinds(t, func(t *testing.T, s site) {
+		s.fill(300)
+		// Each worker goes before it has taken all that the first one handed back.
+		for _, window := range []int{200, 5, 30, 1} {
+			c := s.openAt(s.server.URL(), window, exclusive)
+			wantIDs(t, c.take(window), 0)
+			c.close()
+		}
+		c := s.openAt(s.server.URL(), 8, exclusive)
+		for i := range 300 {
+			d := c.take(1)
+			wantIDs(t, d, i)
+			c.ack(d...)
+		}
+	})
+}
