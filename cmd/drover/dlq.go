@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover/drover/internal/ops"
+	"github.com/drover/drover/transport"
 )
 
 const (
@@ -52,7 +53,7 @@ func (a *app) listCommand() *cobra.Command {
 	addFilterFlags(cmd, &filter)
 	addFlag(cmd, &listed, "limit", parseCount, "list this `number` of letters; the counts cover them all (default 20)")
 	return a.onConsumer(cmd, 0, func(ctx context.Context, c *ops.Consumer, _ []string) error {
-		survey, err := c.Survey(ctx, filter, listed, nil)
+		survey, err := a.survey(ctx, c, filter, listed, nil)
 		if err != nil && survey.Seen == 0 {
 			return err
 		}
@@ -70,6 +71,18 @@ func (a *app) listCommand() *cobra.Command {
 				fmt.Fprintf(w, "… and %s more; raise --limit, or narrow with --cause\n", more)
 			}
 		}))
+	})
+}
+
+// survey shows its progress, since a deep queue takes a while to read. It adds
+// what matches to selection, unless that is nil.
+func (a *app) survey(ctx context.Context, c *ops.Consumer, filter ops.Filter, listed int, selection *ops.Selection) (ops.Survey, error) {
+	bar := a.progress("Found", transport.Unknown)
+	defer bar.end()
+	return c.Survey(ctx, filter, listed, func(l ops.Letter) {
+		if bar.step(); selection != nil {
+			selection.Add(l)
+		}
 	})
 }
 

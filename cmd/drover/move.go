@@ -93,7 +93,7 @@ func (m *move) checkFlags() error {
 
 func (m *move) run(ctx context.Context, c *ops.Consumer, _ []string) error {
 	if m.dryRun {
-		survey, err := c.Survey(ctx, m.pass.Filter, 0, nil)
+		survey, err := m.survey(ctx, c, m.pass.Filter, 0, nil)
 		if err != nil && survey.Seen == 0 {
 			return err
 		}
@@ -125,7 +125,7 @@ func (m *move) run(ctx context.Context, c *ops.Consumer, _ []string) error {
 // ask narrows the pass to the letters that it shows, and returns how many they are.
 func (m *move) ask(ctx context.Context, c *ops.Consumer) (ops.Count, error) {
 	m.pass.Only = new(ops.Selection)
-	survey, err := c.Survey(ctx, m.pass.Filter, 0, m.pass.Only)
+	survey, err := m.survey(ctx, c, m.pass.Filter, 0, m.pass.Only)
 	if err != nil && (survey.Matched == 0 || ctx.Err() != nil) {
 		return 0, err
 	}

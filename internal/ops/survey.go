@@ -55,9 +55,9 @@ type Survey struct {
 }
 
 // Survey looks at the letters that match, groups them, and lists the first
-// few. It adds them all to selection, unless that is nil. What it saw is
+// few. It gives them all to visit, unless that is nil. What it saw is
 // returned beside an error too.
-func (c *Consumer) Survey(ctx context.Context, filter Filter, listed int, selection *Selection) (s Survey, err error) {
+func (c *Consumer) Survey(ctx context.Context, filter Filter, listed int, visit func(Letter)) (s Survey, err error) {
 	causes := map[string]*Cause{}
 	s.Letters = []Entry{}
 	s.Tally, err = c.Sweep(ctx, Pass{Filter: filter, Visit: func(l Letter) error {
@@ -78,8 +78,8 @@ func (c *Consumer) Survey(ctx context.Context, filter Filter, listed int, select
 				Attempts: l.Failure.Attempts, Time: l.Failure.Time, Bytes: len(l.Body),
 			})
 		}
-		if selection != nil {
-			selection.Add(l)
+		if visit != nil {
+			visit(l)
 		}
 		return nil
 	}})

@@ -65,7 +65,7 @@ func TestOnlyWhatWasConfirmed(t *testing.T) {
 	r.Bury(transport.Message{ID: "gone"}, failure)
 	r.Bury(twin, failure)
 	confirmed := new(Selection)
-	_, err := r.Survey(t.Context(), Filter{}, 0, confirmed)
+	_, err := r.Survey(t.Context(), Filter{}, 0, confirmed.Add)
 	must(t, err)
 
 	_, err = r.Sweep(t.Context(), Pass{Action: transport.Purge, Filter: Filter{IDs: []string{"gone"}}})

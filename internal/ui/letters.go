@@ -24,9 +24,9 @@ type surveyView struct {
 // Unlisted counts the letters that matched beyond those listed.
 func (v surveyView) Unlisted() ops.Count { return v.Matched - ops.Count(len(v.Letters)) }
 
-func survey(r *http.Request, c *ops.Consumer, selection *ops.Selection) (surveyView, error) {
+func survey(r *http.Request, c *ops.Consumer, visit func(ops.Letter)) (surveyView, error) {
 	filter := ops.Filter{IDs: r.Form["id"], Cause: r.Form.Get("cause"), Error: r.Form.Get("error")}
-	seen, err := c.Survey(r.Context(), filter, listed, selection)
+	seen, err := c.Survey(r.Context(), filter, listed, visit)
 	if err != nil && seen.Seen == 0 {
 		return surveyView{}, err
 	}
@@ -71,7 +71,7 @@ func (s *server) review(r *http.Request, c *ops.Consumer) (any, error) {
 		return nil, refusal{http.StatusBadRequest, "Select at least one letter to redrive."}
 	}
 	selection := new(ops.Selection)
-	view, err := survey(r, c, selection)
+	view, err := survey(r, c, selection.Add)
 	if err != nil {
 		return nil, err
 	}
