@@ -19,6 +19,15 @@ lint: $(TEST_SERVERS)/lint/.installed
 bench: servers
 	cd bench && go run . $(ARGS)
 
+# ARGS sets the size, as in ARGS="-messages 100000 -faults 100". ARGS=-h lists the flags.
+SEED ?= 1
+chaos: servers
+	go run ./internal/chaos/cmd -seed $(SEED) $(ARGS)
+
+SOAK ?= 20m
+soak: servers
+	go run ./internal/chaos/cmd -seed $(SEED) -soak $(SOAK)
+
 test-old-rabbitmq: servers $(TEST_SERVERS)/rabbitmq-3.10.8/.installed $(TEST_SERVERS)/rabbitmq-3.13.7/.installed
 	TEST_RABBITMQ_DIR=$(TEST_SERVERS)/rabbitmq-3.10.8 go test -race -count 1 ./transport/rabbitmq
 	TEST_RABBITMQ_DIR=$(TEST_SERVERS)/rabbitmq-3.13.7 go test -race -count 1 ./transport/rabbitmq
