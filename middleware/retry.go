@@ -5,10 +5,20 @@ import (
 	"time"
 
 	"github.com/drover/drover/internal/backoff"
+	"github.com/drover/drover/transport"
 )
 
 // maxDeferral caps the backoff of Unavailable, so that work resumes soon after an outage.
 const maxDeferral = 30 * time.Second
+
+// DefaultAttempts is five, or fewer where each spends one of the broker's limited receives.
+func DefaultAttempts(info transport.Info) int {
+	const usual = 5
+	if info.Retry == transport.RetryInPlace && info.ReceiveLimit > 0 {
+		return min(usual, info.ReceiveLimit)
+	}
+	return usual
+}
 
 // Retry spends the message's attempts and picks its delays. Only its own
 // failure, just now, can exhaust it.

@@ -13,7 +13,9 @@ package transport
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"time"
 )
 
 var (
@@ -21,6 +23,9 @@ var (
 	// login or a missing queue. The wrapping error names the cause and the
 	// remedy. Any other error from Open or Receive counts as an outage.
 	ErrSetup = errors.New("broker set-up")
+
+	// ErrNoQueue is the [ErrSetup] of a queue that does not exist.
+	ErrNoQueue = fmt.Errorf("%w", ErrSetup)
 
 	// ErrLeaseLost means that the broker took a delivery back, and may have
 	// given it to another worker.
@@ -100,6 +105,8 @@ type Info struct {
 	// a group to one worker at a time, in order.
 	Grouped bool
 
+	// MaxLease is how far a delivery's Ceiling lies from its receipt, or zero.
+	MaxLease time.Duration
 	// Retry says what Receipt.Retry does here.
 	Retry RetryMode
 	// ReceiveLimit is how many receives the broker allows a message before it

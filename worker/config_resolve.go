@@ -18,8 +18,6 @@ type inCode struct{ broker, store, fleetStore bool }
 
 var consumerSettings = settings.Leaves(reflect.TypeFor[Consumer]())
 
-// consumerDefaults leaves out Retry.MaxAttempts and Idempotency.Scope, which
-// depend on the broker.
 var consumerDefaults = Consumer{
 	Concurrency: Concurrency{Min: 16, Max: 16},
 	Timeout:     15 * time.Minute,
@@ -59,7 +57,7 @@ func consumerKey(name string) string { return "consumers." + name }
 func (c Config) withDefaults() Config {
 	consumers := make(map[string]Consumer, len(c.Consumers))
 	for name, consumer := range c.Consumers {
-		consumers[name] = consumer.inherit(c.Defaults).withDefaults()
+		consumers[name] = consumer.inherit(c.Defaults).WithDefaults()
 	}
 	c.Consumers, c.Defaults = consumers, Consumer{}
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, defaultDrainTimeout)
@@ -75,7 +73,9 @@ func (c Consumer) inherit(from Consumer) Consumer {
 	return c
 }
 
-func (c Consumer) withDefaults() Consumer {
+// WithDefaults returns c with its unset settings filled in, but for
+// Retry.MaxAttempts and Idempotency.Scope, which depend on the queue.
+func (c Consumer) WithDefaults() Consumer {
 	// A default delay makes way for the other delay, if that one is set.
 	defaults := consumerDefaults
 	defaults.Retry.MaxDelay = max(defaults.Retry.MaxDelay, min(c.Retry.InitialDelay, maxRetryDelay))

@@ -7,7 +7,6 @@ import (
 
 	"github.com/drover/drover/internal/adaptive"
 	"github.com/drover/drover/middleware"
-	"github.com/drover/drover/transport"
 )
 
 const (
@@ -16,8 +15,6 @@ const (
 	// shedAfter is how long a message may wait beyond the window before it is
 	// offered to other workers.
 	shedAfter = 2 * time.Second
-
-	defaultAttempts = 5
 )
 
 // tender is the state of the tending loop.
@@ -78,13 +75,9 @@ func (t *tender) apply(settings *Consumer) {
 	}
 	t.applied = settings
 
-	attempts := defaultAttempts
-	if info := t.env.Info; info.Retry == transport.RetryInPlace && info.ReceiveLimit > 0 {
-		attempts = min(attempts, info.ReceiveLimit)
-	}
 	t.env.Policy.Store(&middleware.Policy{
 		Timeout:      settings.Timeout,
-		MaxAttempts:  cmp.Or(settings.Retry.MaxAttempts, attempts),
+		MaxAttempts:  cmp.Or(settings.Retry.MaxAttempts, middleware.DefaultAttempts(t.env.Info)),
 		InitialDelay: settings.Retry.InitialDelay,
 		MaxDelay:     settings.Retry.MaxDelay,
 		BreakerOff:   settings.Breaker.Disabled,

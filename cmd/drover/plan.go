@@ -12,6 +12,7 @@ import (
 
 	"github.com/drover/drover/internal/ops"
 	"github.com/drover/drover/scale"
+	"github.com/drover/drover/worker"
 )
 
 const (
@@ -76,14 +77,14 @@ out. Without one, no config is read.`,
 
 // completeLoad fills in what the flags left out.
 func (a *app) completeLoad(ctx context.Context, load *scale.Load, names []string, hasBacklog bool) error {
-	s := new(ops.Consumer).Effective()
+	s := worker.Consumer{}.WithDefaults()
 	s.Scale.MaxWorkers = mostWorkers
 	if len(names) > 0 {
 		consumers, err := a.consumers(names...)
 		if err != nil {
 			return err
 		}
-		if s = consumers[0].Effective(); !hasBacklog {
+		if s = consumers[0].Settings.WithDefaults(); !hasBacklog {
 			stats := consumers[0].Stats(ctx)
 			if !stats.Backlog.Known() {
 				return fmt.Errorf("the backlog is unknown, so give it with --backlog: %s", cmp.Or(stats.Error, "the broker would not count it"))

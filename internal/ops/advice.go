@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/drover/drover/middleware"
 	"github.com/drover/drover/transport"
-	"github.com/drover/drover/transport/rabbitmq"
 	"github.com/drover/drover/worker"
 )
 
@@ -14,20 +14,20 @@ import (
 const crashRoom = 3
 
 // advise reports settings that are valid and unsafe.
-func (c *Consumer) advise(r *Report, info transport.Info, ceiling time.Duration) {
-	s := c.Effective()
+func (c *Consumer) advise(r *Report, info transport.Info) {
+	s := c.Settings.WithDefaults()
 	guarded := c.Settings.Idempotency != worker.Idempotency{}
 	// Where a retry is one more receive, the broker's limit counts attempts too.
 	limit := 0
 	if info.Retry == transport.RetryInPlace {
 		limit = info.ReceiveLimit
 	}
-	attempts := cmp.Or(s.Retry.MaxAttempts, min(defaultAttempts, cmp.Or(limit, defaultAttempts)))
+	attempts := cmp.Or(s.Retry.MaxAttempts, middleware.DefaultAttempts(info))
 
 	if limit > 0 && limit < attempts+crashRoom && !guarded {
 		r.add(Warning, "retry", "the queue's maxReceiveCount of %d leaves no room after %s to tell a message that crashes the worker from its neighbours, "+
 			"so healthy ones may be dead-lettered with it; raise it to %d or more, or set idempotency.store",
-			limit, Count(attempts).Of("attempt"), cmp.Or(s.Retry.MaxAttempts, defaultAttempts)+crashRoom)
+			limit, Count(attempts).Of("attempt"), cmp.Or(s.Retry.MaxAttempts, middleware.DefaultAttempts(transport.Info{}))+crashRoom)
 	} else if limit > 0 && limit < attempts {
 		r.add(Warning, "retry", "the queue's maxReceiveCount of %d is under retry.max_attempts of %d, so the last attempts wait in a worker, "+
 			"and a restart dead-letters them unexplained; raise it to %d or more", limit, attempts, attempts+crashRoom)
@@ -37,9 +37,9 @@ func (c *Consumer) advise(r *Report, info transport.Info, ceiling time.Duration)
 			"so a duplicate that waits for a retry may run finished work again; raise it well above that",
 			Duration(s.Idempotency.Retention), Duration(span))
 	}
-	if ceiling > 0 && s.Timeout > ceiling {
+	if info.MaxLease > 0 && s.Timeout > info.MaxLease {
 		r.add(Warning, "timeout", "timeout of %s is over the %s for which the broker lets a message be held, so handlers are cancelled sooner; "+
-			"lower it, or on RabbitMQ raise the broker's consumer_timeout and give that in the URL", Duration(s.Timeout), Duration(ceiling))
+			"lower it, or on RabbitMQ raise the broker's consumer_timeout and give that in the URL", Duration(s.Timeout), Duration(info.MaxLease))
 	}
 	if s.Paused {
 		r.add(Warning, "paused", "the consumer takes no messages; remove `paused: true` to resume")
@@ -55,16 +55,4 @@ func retrySpan(retry worker.Retry, attempts int) (span time.Duration) {
 		delay = min(2*delay, retry.MaxDelay)
 	}
 	return span
-}
-
-// leaseCeiling is the longest that the broker lets a message be held, or zero
-// for no limit. The contract gives it only with a delivery, and a check takes none.
-func leaseCeiling(broker transport.Broker, info transport.Info) time.Duration {
-	if b, ok := broker.(*rabbitmq.Broker); ok {
-		return cmp.Or(b.ConsumerTimeout, 30*time.Minute)
-	}
-	if info.System == "aws.sqs" {
-		return 12 * time.Hour
-	}
-	return 0
 }

@@ -71,7 +71,7 @@ func Validate(config worker.Config) error {
 // Check reaches c's broker and stores, and looks for unsafe settings.
 func (c *Consumer) Check(ctx context.Context) Report {
 	r := Report{Consumer: c.Name}
-	broker, info := c.checkBroker(ctx, &r)
+	info := c.checkBroker(ctx, &r)
 
 	const unchecked = "its settings have no store URL, so the worker starts only if it builds the store in code; to check that store, set %s"
 	switch s := c.Settings.Idempotency; {
@@ -92,12 +92,12 @@ func (c *Consumer) Check(ctx context.Context) Report {
 		r.add(Warning, "fleet", unchecked, c.variable("FLEET_STORE"))
 	}
 
-	c.advise(&r, info, leaseCeiling(broker, info))
+	c.advise(&r, info)
 	return r
 }
 
 // checkBroker returns the zero Info if the queue could not be opened.
-func (c *Consumer) checkBroker(ctx context.Context, r *Report) (transport.Broker, transport.Info) {
+func (c *Consumer) checkBroker(ctx context.Context, r *Report) transport.Info {
 	order := c.Settings.Order
 	var queue transport.Queue
 	broker, err := c.broker()
@@ -108,10 +108,10 @@ func (c *Consumer) checkBroker(ctx context.Context, r *Report) (transport.Broker
 	case err == nil:
 	case errors.Is(err, errInProcess), errors.Is(err, errNotCreated):
 		r.add(Warning, "broker", "%v", err)
-		return nil, transport.Info{}
+		return transport.Info{}
 	default:
 		r.add(Error, "broker", "%v", err)
-		return nil, transport.Info{}
+		return transport.Info{}
 	}
 	defer closeQueue(queue) //nolint:errcheck // it holds no message
 
@@ -123,7 +123,7 @@ func (c *Consumer) checkBroker(ctx context.Context, r *Report) (transport.Broker
 	if order.Key != "" && info.Grouped {
 		r.add(Error, "order", "the queue is already ordered by its groups or sessions; remove order.key")
 	}
-	return broker, info
+	return info
 }
 
 func checkStore(ctx context.Context, r *Report, subject, url string) (warnings []string) {

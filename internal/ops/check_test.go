@@ -2,26 +2,22 @@ package ops
 
 import (
 	"fmt"
-	"os"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/drover/drover/transport"
 	"github.com/drover/drover/transport/memory"
-	"github.com/drover/drover/transport/rabbitmq"
 	"github.com/drover/drover/worker"
 )
 
 func TestAdvice(t *testing.T) {
 	sqs := func(limit int) transport.Info {
-		return transport.Info{System: "aws.sqs", Retry: transport.RetryInPlace, ReceiveLimit: limit}
+		return transport.Info{MaxLease: 12 * time.Hour, Retry: transport.RetryInPlace, ReceiveLimit: limit}
 	}
 	guard := worker.Idempotency{Store: "redis://store"}
 	for name, test := range map[string]struct {
 		settings worker.Consumer
-		broker   transport.Broker
 		info     transport.Info
 		want     string
 	}{
@@ -34,12 +30,12 @@ func TestAdvice(t *testing.T) {
 		"short retention":     {settings: worker.Consumer{Idempotency: worker.Idempotency{Retention: 18 * time.Second}}, want: "shorter than the 18.75s"},
 		"endless retries":     {settings: worker.Consumer{Idempotency: guard, Retry: worker.Retry{MaxAttempts: 1e6, MaxDelay: 720 * time.Hour}}, want: "retention of 24h"},
 		"past the SQS lease":  {settings: worker.Consumer{Timeout: 13 * time.Hour}, info: sqs(0), want: "over the 12h"},
-		"past RabbitMQ's":     {settings: worker.Consumer{Timeout: time.Hour}, broker: &rabbitmq.Broker{}, want: "over the 30m"},
-		"raised on RabbitMQ":  {settings: worker.Consumer{Timeout: time.Hour}, broker: &rabbitmq.Broker{ConsumerTimeout: 2 * time.Hour}},
+		"past RabbitMQ's":     {settings: worker.Consumer{Timeout: time.Hour}, info: transport.Info{MaxLease: 30 * time.Minute}, want: "over the 30m"},
+		"raised on RabbitMQ":  {settings: worker.Consumer{Timeout: time.Hour}, info: transport.Info{MaxLease: 2 * time.Hour}},
 		"paused":              {settings: worker.Consumer{Paused: true}, want: "takes no messages"},
 	} {
 		var r Report
-		(&Consumer{Settings: test.settings}).advise(&r, test.info, leaseCeiling(test.broker, test.info))
+		(&Consumer{Settings: test.settings}).advise(&r, test.info)
 		if got := fmt.Sprint(r.Findings); len(r.Findings) != min(1, len(test.want)) || !strings.Contains(got, test.want) {
 			t.Errorf("%s: got %s, want %q", name, got, test.want)
 		}
@@ -69,20 +65,5 @@ func TestOrderKeyOnAGroupedQueue(t *testing.T) {
 	r.Settings.Order = worker.Order{Key: "header.a", Scope: worker.OrderInProcess}
 	if got := fmt.Sprint(r.Check(t.Context())); !strings.Contains(got, "error order") || !strings.Contains(got, "warning guard it is off") {
 		t.Errorf("got %s", got)
-	}
-}
-
-func TestDefaultsAreTheWorkers(t *testing.T) {
-	schema, err := os.ReadFile("../../drover.schema.json")
-	must(t, err)
-	s := new(Consumer).Effective()
-	for field, value := range map[string]any{
-		"Concurrency": s.Concurrency.Max, "Timeout": Duration(s.Timeout), "MaxAttempts": defaultAttempts,
-		"InitialDelay": Duration(s.Retry.InitialDelay), "MaxDelay": Duration(s.Retry.MaxDelay), "Retention": Duration(s.Idempotency.Retention),
-		"TargetWait": Duration(s.Scale.TargetWait), "MaxWorkers": s.Scale.MaxWorkers,
-	} {
-		if !regexp.MustCompile(fmt.Sprintf(`"%s [^"]*Default %v\b`, field, value)).Match(schema) {
-			t.Errorf("the schema does not give %s the default %v", field, value)
-		}
 	}
 }

@@ -90,7 +90,7 @@ func (c *Consumer) connect(ctx context.Context, broker transport.Broker, exclusi
 	case err == nil:
 	case !errors.Is(err, transport.ErrSetup):
 		err = fmt.Errorf("cannot reach the broker: %w; check that it is up and that its address is right", err)
-	case c.Settings.Create && strings.Contains(err.Error(), "create: true"): // every adapter's remedy for a missing queue
+	case c.Settings.Create && errors.Is(err, transport.ErrNoQueue):
 		err = errNotCreated
 	}
 	return queue, err

@@ -99,6 +99,7 @@ func (q *queue) survey(c *conn) (transport.Info, error) {
 		Identity:     "rabbitmq/" + url.PathEscape(c.Config.Vhost) + "/" + q.name,
 		MaxBatch:     maxWindow,
 		MaxReceivers: 1,
+		MaxLease:     q.consumerTimeout,
 	}
 	// AMQP does not tell a queue's type or policy, so assume the worst. A
 	// classic queue never reports more than two receives, so it does no harm there.
@@ -145,7 +146,7 @@ func (q *queue) explain(err error) error {
 	case errors.Is(err, transport.ErrSetup):
 		return err
 	case absent(err):
-		remedy = "declare it, or set `create: true`"
+		return fmt.Errorf("%w: queue %q: %w; declare it, or set `create: true`", transport.ErrNoQueue, q.name, err)
 	case refusal(err) == amqp.AccessRefused && !strings.Contains(err.Error(), "exclusive"):
 		remedy = "grant the login the read right on it; creating it also takes configure, and write on amq.default"
 	case refusal(err) == amqp.ResourceLocked:

@@ -60,7 +60,7 @@ func explain(name string, err error) error {
 	case signIn:
 		remedy = "Entra ID gave no token; give this process an identity, or use a connection string"
 	case isMissing(err):
-		remedy = "it does not exist; create it, or set `create: true`"
+		return fmt.Errorf("%w: %s: it does not exist; create it, or set `create: true`: %w", transport.ErrNoQueue, name, err)
 	case isUnauthorized(err):
 		remedy = "the login was refused; check the key, and grant the Listen right (the Azure Service Bus Data Receiver role)"
 	case hasCondition(err, "com.microsoft:entity-disabled"):

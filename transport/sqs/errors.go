@@ -43,7 +43,8 @@ func explain(err error, right, queue string) error {
 	case denied(err):
 		remedy = fmt.Sprintf("allow %s on queue %q", right, queue)
 	case missing(err):
-		remedy = fmt.Sprintf("queue %q does not exist; check its name, account and region, or set `create: true`", queue)
+		return fmt.Errorf("%w: queue %q does not exist; check its name, account and region, or set `create: true`: %w",
+			transport.ErrNoQueue, queue, err)
 	case malformed(err):
 		remedy = fmt.Sprintf("check the name of queue %q", queue)
 	case hasCode(err, "InvalidClientTokenId", "UnrecognizedClientException", "SignatureDoesNotMatch",

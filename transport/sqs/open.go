@@ -250,6 +250,7 @@ func (s *survey) info() transport.Info {
 		MaxBatch:     maxBatch,
 		MaxReceivers: maxReceivers,
 		Grouped:      s.source.fifo(),
+		MaxLease:     maxHidden - ceilingMargin,
 		Retry:        transport.RetryInPlace,
 		ReceiveLimit: int(limit),
 		Warnings:     warnings,
