@@ -28,6 +28,8 @@ type Case struct {
 	Idle time.Duration
 	// Downstream caps the handlers at work at once, across all workers.
 	Downstream int
+	// DeadLetters redrives this many, instead of consuming.
+	DeadLetters int
 }
 
 const (
@@ -79,6 +81,9 @@ var cases = []Case{
 	{Name: "steady 1,000/s + Redis", Broker: "classic", Guard: "redis", Messages: 8000, BodySize: 256, Slots: 16, Arrivals: 1000, Contenders: []string{"drover", "plain"}},
 	{Name: "steady idle", Broker: "classic", Guard: "redis", Slots: 16, Idle: 10 * time.Second, Contenders: everyone[:1]},
 	{Name: "steady idle, 50 consumers", Broker: "classic", Guard: "redis", Slots: 16, Queues: 50, Idle: 10 * time.Second, Contenders: everyone[:1]},
+
+	{Name: "ops redrive of 10,000", Broker: "quorum", DeadLetters: 10_000, BodySize: 256, Contenders: []string{"drover", "plain"}},
+	{Name: "ops redrive of 100,000", Broker: "quorum", DeadLetters: 100_000, BodySize: 256, Contenders: []string{"drover", "plain"}},
 
 	{Name: "backlog 100,000", Broker: "classic", Messages: 100_000, BodySize: 256, Slots: 64, Contenders: everyone[:1]},
 	{Name: "backlog 1,000,000", Broker: "classic", Messages: 1_000_000, BodySize: 256, Slots: 64, Contenders: everyone[:1]},

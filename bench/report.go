@@ -49,7 +49,7 @@ func (s standings) print(w io.Writer) {
 		rate, ratio, cpu := fmt.Sprintf("%.0f", s.rate(contender)), "", ""
 		if s.Idle > 0 {
 			rate = ""
-		} else {
+		} else if s.DeadLetters == 0 {
 			cpu = fmt.Sprintf("%.1f", median(results, func(r Result) float64 { return r.CPU.Seconds() * 1e6 }))
 		}
 		if contender != ran[0] {

@@ -73,6 +73,9 @@ func (s *servers) run(t Trial) (Result, error) {
 		return Result{}, err
 	}
 
+	if t.DeadLetters > 0 {
+		return st.redrive()
+	}
 	result, err := spawn(st.Trial)
 	if err != nil {
 		return result, err

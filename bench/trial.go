@@ -175,7 +175,7 @@ func (w *workload) finish() {
 	w.result = Result{
 		PerSecond:  float64(w.want) / elapsed.Seconds(),
 		CPU:        (cpuTime() - w.beganCPU) / time.Duration(w.want),
-		PeakMemory: peakMemory(),
+		PeakMemory: peakMemory("self"),
 		Busy:       float64(w.worked.Load()) / float64(elapsed) / float64(w.Slots*w.workers()),
 	}
 	if w.Arrivals > 0 {
@@ -190,7 +190,7 @@ func (w *workload) idle() {
 	time.Sleep(3 * time.Second) // the start-up
 	before := cpuTime()
 	time.Sleep(w.Idle)
-	w.result = Result{CPU: (cpuTime() - before) / (w.Idle / time.Second), PeakMemory: peakMemory()}
+	w.result = Result{CPU: (cpuTime() - before) / (w.Idle / time.Second), PeakMemory: peakMemory("self")}
 	close(w.finished)
 }
 
@@ -201,8 +201,8 @@ func cpuTime() time.Duration {
 }
 
 // peakMemory reads Linux's high-water mark, since rusage's includes the parent's.
-func peakMemory() (size int) {
-	status, _ := os.ReadFile("/proc/self/status")
+func peakMemory(process string) (size int) {
+	status, _ := os.ReadFile("/proc/" + process + "/status")
 	_, after, _ := strings.Cut(string(status), "VmHWM:")
 	_, _ = fmt.Sscan(after, &size)
 	return size * kib
