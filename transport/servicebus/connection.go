@@ -3,6 +3,7 @@ package servicebus
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
@@ -38,6 +39,8 @@ type connection struct {
 	timing timing
 	ctx    context.Context
 	end    context.CancelFunc
+	// doubted says that it is being probed, after an unanswered request.
+	doubted atomic.Bool
 
 	mu    sync.Mutex // orders the start of a task with the wait for all
 	tasks sync.WaitGroup
@@ -125,7 +128,7 @@ type lifetime struct {
 // keep closes a link when its lifetime, or the connection, ends.
 func (c *connection) keep(link closer) lifetime {
 	ctx, end := context.WithCancel(c.ctx)
-	if !c.spawn(func() { <-ctx.Done(); hangUp(link) }) {
+	if !c.spawn(func() { <-ctx.Done(); abandon(link) }) {
 		hangUp(link)
 	}
 	return lifetime{c, ctx, end}
@@ -139,6 +142,17 @@ func (l lifetime) bound(ctx context.Context, timeout time.Duration) (context.Con
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	stop := context.AfterFunc(l.ctx, cancel)
 	return ctx, func() { stop(); cancel() }
+}
+
+// abandon is hangUp for a receiver, whose Close ignores its deadline while the
+// SDK hands a message back. Closing the client ends that, so it must not wait.
+func abandon(link closer) {
+	closing, closed := context.WithCancel(context.Background())
+	go func() {
+		defer closed()
+		hangUp(link)
+	}()
+	sleep(closing, hangUpTimeout)
 }
 
 func hangUp(link closer) {

@@ -154,6 +154,50 @@ func TestSilentBrokerIsAnOutage(t *testing.T) {
 	})
 }
 
+func TestUnansweredSettlementEndsASilentConnection(t *testing.T) {
+	eachKind(t, func(t *testing.T, r *rig) {
+		b, proxy := r.proxy()
+		b.timing = &timing{silence: time.Hour, attach: 2 * time.Second, turn: patience}
+		q := r.openWith(b, transport.Options{})
+		r.send("group", "a")
+		d := r.expect(q, "a")
+		proxy.Stall()
+		if err := d.Ack(r.ctx); err == nil {
+			t.Fatal("an unanswered ack succeeded")
+		}
+		eventually(t, "the connection to end", d.Lost)
+	})
+}
+
+func TestSilenceWhileTheSDKHandsAMessageBack(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, busserver.Spec{})
+	b, proxy := r.proxy()
+	b.timing = &timing{silence: 5 * time.Second, attach: 2 * time.Second, turn: patience}
+	q := r.openWith(b, transport.Options{})
+	r.send("", "a")
+	check(t, r.take(q, 1)[0].Ack(r.ctx))
+	ctx, cancel := context.WithTimeout(r.ctx, 200*time.Millisecond)
+	defer cancel()
+	_, _ = q.Receive(ctx, 20) // only to leave credit unused
+
+	// The message is still on its way when the link stalls.
+	proxy.SetLatency(2 * time.Second)
+	r.send("", "b")
+	time.Sleep(300 * time.Millisecond)
+	proxy.Stall()
+	time.Sleep(time.Second)
+
+	start := time.Now()
+	for err := error(nil); err == nil; {
+		_, err = q.Receive(r.ctx, 1)
+	}
+	if took := time.Since(start); took > patience {
+		t.Errorf("the outage took %v to show", took)
+	}
+	eventually(t, "the silent connection to close", func() bool { return proxy.Connections() == 0 })
+}
+
 func TestUnusedCreditStrandsNothing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, busserver.Spec{})

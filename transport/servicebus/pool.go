@@ -153,7 +153,7 @@ func (p *pool) receive(ctx context.Context, limit int) ([]*transport.Delivery, e
 	}
 	wait, cancel := l.bound(ctx, p.conn.timing.silence-time.Since(l.heard))
 	defer cancel()
-	messages, err := decoded(func() ([]*azservicebus.ReceivedMessage, error) { return l.ReceiveMessages(wait, limit, options) })
+	messages, err := p.fetch(wait, l, limit, options)
 	// One message that fills a request for one is no sign of a backlog.
 	p.backlog.Store(len(messages) == limit && limit > 1)
 	switch {
@@ -172,6 +172,31 @@ func (p *pool) receive(ctx context.Context, limit int) ([]*transport.Delivery, e
 	}
 	p.conn.end()
 	return nil, err
+}
+
+// fetch does not outlast its link. The SDK's call can: whatever its context, it
+// first waits up to a minute for the answer to a message that it is handing back.
+func (p *pool) fetch(ctx context.Context, l *link, limit int, options *azservicebus.ReceiveMessagesOptions) ([]*azservicebus.ReceivedMessage, error) {
+	var messages []*azservicebus.ReceivedMessage
+	result := make(chan error, 1)
+	go func() {
+		var err error
+		messages, err = decoded(func() ([]*azservicebus.ReceivedMessage, error) { return l.ReceiveMessages(ctx, limit, options) })
+		result <- err
+	}()
+	var overdue <-chan time.Time
+	for due := ctx.Done(); ; {
+		select {
+		case err := <-result:
+			return messages, err
+		case <-l.ctx.Done():
+			return nil, errConnectionLost
+		case <-due:
+			due, overdue = nil, time.After(replyTimeout)
+		case <-overdue:
+			p.q.doubt(p.conn)
+		}
+	}
 }
 
 func (p *pool) deliver(ctx context.Context, l *link, messages []*azservicebus.ReceivedMessage) []*transport.Delivery {

@@ -211,6 +211,17 @@ func (q *queue) probe(ctx context.Context, c *connection) error {
 	return err
 }
 
+// doubt probes a connection on which a request went unanswered. That ends it if
+// it is silent, long before a waiting Receive would give up on it.
+func (q *queue) doubt(c *connection) {
+	if c.doubted.CompareAndSwap(false, true) {
+		c.spawn(func() {
+			defer c.doubted.Store(false)
+			_ = q.probe(c.ctx, c) // Receive reports the end of the connection
+		})
+	}
+}
+
 // Depth implements [transport.Measurer].
 func (q *queue) Depth(ctx context.Context) (transport.Depth, error) {
 	if q.broker.Admin == nil {

@@ -234,6 +234,8 @@ func (r *receipt) ask(ctx context.Context, call settlement, m *azservicebus.Rece
 func (r *receipt) failed(err error) error {
 	if hasCode(err, azservicebus.CodeConnectionLost) {
 		r.life.end()
+	} else if errors.Is(err, context.DeadlineExceeded) {
+		r.q.doubt(r.life.conn)
 	}
 	if !r.Lost() && !hasCode(err, azservicebus.CodeLockLost) {
 		return err
