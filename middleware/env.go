@@ -77,6 +77,7 @@ func persist(ctx context.Context, call func() bool) bool {
 const (
 	PartBroker     = "broker"
 	PartStore      = "idempotency store"
+	PartLeases     = "leases"
 	partSettling   = "settling"
 	partDeadLetter = "dead-letter queue"
 	partKeys       = "keys"

@@ -29,6 +29,10 @@ func (j *Job) renew(expires time.Time) (time.Time, error) {
 	if err == nil {
 		j.env.Stats.LeasesRenewed.Add(1)
 	}
+	if !errors.Is(err, transport.ErrLeaseLost) && j.env.Life.Err() == nil {
+		// A worker with no room asks for no messages, so this is its only sign of an outage.
+		j.env.Health.Report(PartLeases, err)
+	}
 	return expires, err
 }
 

@@ -97,10 +97,14 @@ func (r *runner) receive(ctx context.Context, limit int) (n int, ok bool) {
 	case r.health.Report(middleware.PartBroker, err):
 		r.reconnects.Add(1)
 	}
-	if err == nil && !r.answered.Swap(true) {
+	if err != nil {
+		return len(deliveries), false
+	}
+	r.health.Report(middleware.PartLeases, nil) // no lease may be left to renew
+	if !r.answered.Swap(true) {
 		r.log.Info("consuming", "queue", r.env.Info.Name)
 	}
-	return len(deliveries), err == nil
+	return len(deliveries), true
 }
 
 // sideDoor admits messages from the quarantine's side queue.
