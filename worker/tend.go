@@ -121,18 +121,18 @@ func (t *tender) replan(seen observation) *plan {
 // visit renews what is due, and lets go of what should not be here.
 func (t *tender) visit(now time.Time, p *plan) {
 	generation := t.intake.generation.Load()
-	var active, activeBytes, stuck int
+	var waiting, waitingBytes, stuck int
 	t.held.each(func(held *task) {
 		held.Tend(now)
 		phase := held.Phase()
-		if phase != middleware.Parked {
-			active++
-			activeBytes += len(held.Delivery.Body)
-		} else if held.generation == generation {
+		if phase == middleware.Waiting {
+			waiting++
+			waitingBytes += len(held.Delivery.Body)
+		} else if phase == middleware.Parked && held.generation == generation {
 			stuck++
 		}
 
-		surplus := active > 2*p.window() && (activeBytes > maxParkedBytes || now.Sub(held.Received) > shedAfter)
+		surplus := waiting > p.window()+p.ahead && (waitingBytes > maxParkedBytes || now.Sub(held.Received) > shedAfter)
 		latest := held.LatestStart()
 		overdue := !latest.IsZero() && now.After(latest) && phase <= middleware.Parked
 		switch {

@@ -114,7 +114,10 @@ func (w *window) usable(running int, l limits) int {
 // startsAhead estimates how many messages could start within the horizon.
 func (w *window) startsAhead(seen observation, usable int) float64 {
 	ticks := seen.elapsed.Seconds() / horizon.Seconds()
-	pace := float64(max(seen.runs.ended, seen.flow.finished)) / ticks
+	pace := float64(seen.runs.ended) / ticks
+	if seen.runs.ended == 0 && seen.runs.running == 0 {
+		pace = float64(seen.flow.finished) / ticks // nothing but duplicates
+	}
 	if w.throttled > 0 {
 		return pace
 	}
