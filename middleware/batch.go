@@ -101,7 +101,8 @@ func (b *Batcher) lead(ctx context.Context, led *batch) {
 	case <-wait.C:
 	case <-ctx.Done():
 	}
-	acquired := b.Acquire(ctx)
+	// A drain recalls the leader first, and must not start the others early.
+	acquired := ctx.Err() == nil && b.Acquire(ctx)
 	b.mu.Lock()
 	b.seal(led)
 	b.mu.Unlock()
