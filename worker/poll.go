@@ -13,13 +13,13 @@ import (
 func (r *runner) poll(ctx context.Context) {
 	info := r.env.Info
 	pollers := pollers{allowed: 1, most: info.MaxReceivers}
-	var calls sync.WaitGroup
 	if r.env.Ordered && !info.Grouped {
-		// Order of arrival is all there is, so calls overlap neither each other
-		// nor the hand-back that follows.
-		pollers.most = 1
-		defer calls.Wait()
+		pollers.most = 1 // order of arrival is all there is
 	}
+	// A hand-back follows. Each call still under way would take those messages
+	// again, and spend one more of their receives.
+	var calls sync.WaitGroup
+	defer calls.Wait()
 
 	for ctx.Err() == nil {
 		p := r.plan.Load()

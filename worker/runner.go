@@ -109,7 +109,7 @@ func (r *runner) awaitHandBacks(ctx context.Context) {
 }
 
 // admit starts each delivery on its way, in a goroutine of its own. What
-// arrives after its intake has ended goes straight back.
+// arrives after its intake has stopped goes straight back.
 func (r *runner) admit(intake context.Context, deliveries []*transport.Delivery) {
 	if len(deliveries) == 0 {
 		return
@@ -133,7 +133,8 @@ func (r *runner) start(intake context.Context, tasks ...*task) {
 	if first := r.held.add(tasks); first {
 		r.retune.raise()
 	}
-	ended := intake.Err() != nil
+	// Until intake has stopped, another receive would only take them again.
+	ended := intake.Err() != nil && r.intake.stopped.Load()
 	for _, t := range tasks {
 		if ended {
 			t.Recall()

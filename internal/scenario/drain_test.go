@@ -53,3 +53,26 @@ func TestAPollThatReturnsDuringDrainStrandsNothing(t *testing.T) {
 		s.wantRuns(0)
 	})
 }
+
+// With no store, every receive counts as an attempt on SQS.
+func TestADrainingWorkerDoesNotPollWhatItHandedBack(t *testing.T) {
+	on(t, []kind{fifo}, spec{lease: 12 * time.Second}, func(s *site) {
+		const n = 50
+		s.send(numbered(0, n, 5)...)
+		draining := make(chan struct{})
+		p := s.start(worker.Consumer{}, func(ctx context.Context, _ *worker.Message) error { return wait(ctx, draining) })
+		func() {
+			defer close(draining)
+			eventually(s, "it has every group, and polls for more", func() bool { return s.busy() == 5 && s.sqs.Stats().Polls > 0 })
+			p.cancel()
+		}()
+		p.stop()
+		s.start(worker.Consumer{}, succeed)
+		s.awaitDone(n)
+		for _, r := range s.runs() {
+			if r.attempt > 2 {
+				s.Fatalf("after one drain, message %s has been received %d times", r.id, r.attempt)
+			}
+		}
+	})
+}
