@@ -90,10 +90,10 @@ func TestConcurrencyAndPauseApplyLive(t *testing.T) {
 	})
 }
 
-func (s *site) startFleet(fleet worker.Fleet, h worker.Handler) {
-	fleet.Store = redisserver.Shared(s)
+func (s *site) startFleet(c worker.Consumer, h worker.Handler) {
+	c.Fleet.Store = redisserver.Shared(s)
 	for range 3 {
-		s.start(worker.Consumer{Fleet: fleet}, h)
+		s.start(c, h)
 	}
 }
 
@@ -109,7 +109,8 @@ func (s *site) wantEveryWorkerUsed() {
 func TestThreeWorkersShareAFleetRate(t *testing.T) {
 	on(t, []kind{classic}, spec{}, func(s *site) {
 		const n, rate = 2400, 300
-		s.startFleet(worker.Fleet{Rate: rate}, succeed)
+		// On a busy machine each slot's start may slip into the next second, so there are few.
+		s.startFleet(worker.Consumer{Concurrency: slots(2), Fleet: worker.Fleet{Rate: rate}}, succeed)
 		s.fill(n)
 		s.awaitDone(n)
 		s.finish()
@@ -131,7 +132,7 @@ func TestThreeWorkersShareAFleetRate(t *testing.T) {
 func TestThreeWorkersShareAFleetConcurrency(t *testing.T) {
 	on(t, []kind{classic}, spec{}, func(s *site) {
 		const n = 300
-		s.startFleet(worker.Fleet{Concurrency: 10}, taking(200*time.Millisecond))
+		s.startFleet(worker.Consumer{Fleet: worker.Fleet{Concurrency: 10}}, taking(200*time.Millisecond))
 		s.fill(n)
 		s.awaitDone(n)
 		s.finish()

@@ -78,7 +78,7 @@ func TestKeysRunInParallelEachInOrder(t *testing.T) {
 func TestOrderHoldsThroughAPauseAndAFailover(t *testing.T) {
 	on(t, orderedKinds, spec{}, func(s *site) {
 		const keys, n = 20, 400
-		config := s.ordered(worker.Consumer{Retry: attempts(5)})
+		config := s.countingFailures(s.ordered(worker.Consumer{Retry: attempts(5)}))
 		paused := config
 		paused.Paused = true
 		s.send(numbered(0, n, keys)...)

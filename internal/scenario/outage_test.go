@@ -103,25 +103,32 @@ func TestAWorkerWithNoFreeSlotNoticesAnOutage(t *testing.T) {
 }
 
 func TestAStalledConnectionResumesUnaided(t *testing.T) {
-	on(t, everyKind, spec{lease: 6 * time.Second}, func(s *site) {
-		const n = 100
-		proxy, url := s.proxy()
-		if s.rabbit != nil {
-			url += "?heartbeat=3"
-		}
-		s.send(numbered(0, n, 20)...)
-		p := s.start(s.countingFailures(worker.Consumer{Broker: url}), taking(200*time.Millisecond))
-		s.awaitDone(n / 4)
-		proxy.Stall()
-		s.awaitDone(n)
-		p.awaitReady(true)
-		// The other SDKs may mend a connection within one call.
-		if s.rabbit != nil && len(p.log.with("not ready")) == 0 {
-			s.Error("it reported no outage")
-		}
-		s.finish()
-		s.wantNoAttemptSpent()
-	})
+	on(t, []kind{classic, quorum, standard, fifo, busQueue, subscription}, spec{lease: 6 * time.Second}, testStall)
+}
+
+// Sessions are accepted on several connections, and each must be found silent.
+func TestStalledSessionsResumeUnaided(t *testing.T) {
+	on(t, []kind{sessions}, spec{lease: 6 * time.Second}, testStall)
+}
+
+func testStall(s *site) {
+	const n = 100
+	proxy, url := s.proxy()
+	if s.rabbit != nil {
+		url += "?heartbeat=3"
+	}
+	s.send(numbered(0, n, 20)...)
+	p := s.start(s.countingFailures(worker.Consumer{Broker: url}), taking(200*time.Millisecond))
+	s.awaitDone(n / 4)
+	proxy.Stall()
+	s.awaitDone(n)
+	p.awaitReady(true)
+	// The other SDKs may mend a connection within one call.
+	if s.rabbit != nil && len(p.log.with("not ready")) == 0 {
+		s.Error("it reported no outage")
+	}
+	s.finish()
+	s.wantNoAttemptSpent()
 }
 
 func TestALinkThatTheBrokerForgotIsReplaced(t *testing.T) {

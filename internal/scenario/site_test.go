@@ -158,7 +158,8 @@ func (s *site) send(messages ...transport.Message) {
 	}
 }
 
-// queued counts the queue's messages. On RabbitMQ it misses those that a worker holds.
+// queued counts the queue's messages. On RabbitMQ it includes the side queue, and
+// misses those that a worker holds or that wait for a retry.
 func (s *site) queued() int {
 	s.Helper()
 	switch {
@@ -170,7 +171,8 @@ func (s *site) queued() int {
 		counts := s.busCounts()
 		return counts.Ready + counts.Locked + counts.Scheduled
 	}
-	return s.inspect("").Messages
+	suspects, _ := s.rabbit.Inspect(s.queue + ".suspect") // a login may be unable to declare it
+	return suspects.Messages + s.inspect("").Messages
 }
 
 func (s *site) busCounts() busserver.Counts {
