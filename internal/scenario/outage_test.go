@@ -43,6 +43,9 @@ func TestACutConnectionResumesUnaided(t *testing.T) {
 			p.awaitReady(true)
 		}()
 		s.awaitDone(n)
+		if s.rabbit != nil {
+			s.awaitStarted(n + 10) // no old ack may count, so the first ten run again
+		}
 		p.awaitReady(true)
 		s.finish()
 		s.wantNoAttemptSpent()
