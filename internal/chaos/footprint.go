@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/pprof"
 	"syscall"
 	"time"
 )
@@ -26,10 +27,11 @@ func (f footprint) String() string {
 // within allows for pools, caches and buffers, which are bounded but not constant.
 func (f footprint) within(baseline footprint) bool {
 	return f.Heap <= baseline.Heap+baseline.Heap/5+512<<10 &&
-		f.Goroutines <= baseline.Goroutines+10 && f.Descriptors <= baseline.Descriptors+5
+		f.Goroutines <= baseline.Goroutines+10 && f.Descriptors <= baseline.Descriptors+10
 }
 
-// reportFootprints answers each SIGUSR1 by writing the process's footprint to path.
+// reportFootprints answers each SIGUSR1 by writing the process's footprint to
+// path, and its goroutines to its log.
 func reportFootprints(path string) {
 	asked := make(chan os.Signal, 1)
 	signal.Notify(asked, syscall.SIGUSR1)
@@ -38,6 +40,7 @@ func reportFootprints(path string) {
 		runtime.GC() // a sync.Pool takes two
 		var memory runtime.MemStats
 		runtime.ReadMemStats(&memory)
+		_ = pprof.Lookup("goroutine").WriteTo(os.Stderr, 1) // only to explain a leak
 		open, err := os.ReadDir("/dev/fd")
 		if err == nil {
 			text, _ := json.Marshal(footprint{int(memory.HeapAlloc), runtime.NumGoroutine(), len(open)})

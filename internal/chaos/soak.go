@@ -14,8 +14,8 @@ const (
 	// A soak sends each queue soakBurst messages every soakPace: 250 a second in all.
 	soakBurst = 500
 	soakPace  = 6 * time.Second
-	// idleTimeout is longer than any client keeps a spare HTTP connection.
-	idleTimeout = 2 * time.Minute
+	// restTimeout is how long the worker gets to let go of what it held.
+	restTimeout = time.Minute
 )
 
 // Soak keeps one worker on all three brokers under faults that do not end it,
@@ -65,7 +65,7 @@ func (s Soak) play(r *rig, weather *storm, out io.Writer) error {
 		return err
 	}
 	var last footprint
-	err = eventually(idleTimeout, func() (err error) {
+	err = eventually(restTimeout, func() (err error) {
 		time.Sleep(time.Second)
 		if last, err = p.footprint(); err == nil && !last.within(baseline) {
 			return errors.New("the worker did not return to its warm baseline")
@@ -99,6 +99,8 @@ func load(r *rig, weather *storm, rounds int) error {
 			return err
 		}
 	}
-	time.Sleep(2 * lease)
+	// Pools keep as many links as the last burst needed. A last drop makes one rest like another.
+	r.links.each((*testserver.Proxy).Cut)
+	time.Sleep(3 * lease)
 	return nil
 }
