@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -62,6 +63,9 @@ func (b *Batcher) Handle(ctx context.Context, m *Message) error {
 		b.lead(ctx, joined)
 	}
 	<-joined.done
+	if errors.Is(result, errNeighbour) && ctx.Err() != nil {
+		return context.Cause(ctx) // which may be a timeout in the team's middleware
+	}
 	return result
 }
 
@@ -78,7 +82,8 @@ func (b *Batcher) join(m member) (joined *batch, first bool) {
 	joined = b.forming
 	joined.members = append(joined.members, m)
 	joined.bytes += size
-	if len(joined.members) >= b.Limits.Size || joined.bytes >= b.Limits.Bytes {
+	// Suspects run one at a time, so waiting for more would only hold up the rest.
+	if len(joined.members) >= b.Limits.Size || joined.bytes >= b.Limits.Bytes || m.message.job.onTrial {
 		b.seal(joined)
 	}
 	return joined, first
@@ -110,20 +115,15 @@ func (b *Batcher) lead(ctx context.Context, led *batch) {
 		return
 	}
 	defer b.Release()
-
-	var started []member
-	now := time.Now()
-	for _, m := range led.members {
-		if m.message.job.start(m.ctx, now) {
-			started = append(started, m)
-		}
-	}
-	if len(started) > 0 {
-		b.run(started)
-	}
+	b.run(led.members)
 }
 
 func (b *Batcher) run(members []member) {
+	now := time.Now()
+	members = slices.DeleteFunc(members, func(m member) bool { return !m.message.job.start(m.ctx, now) })
+	if len(members) == 0 {
+		return
+	}
 	// No one message's claim stands for the batch.
 	ctx, cancel := context.WithCancelCause(idempotency.NewContext(members[0].ctx, nil))
 	defer cancel(nil)

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/drover/drover/internal/backoff"
 	"github.com/drover/drover/internal/breaker"
 )
@@ -19,81 +21,112 @@ const (
 
 // Breaker lets only probes through while everything fails, and keeps their
 // failures from spending attempts.
-func Breaker(env *Env, next Step) Step {
-	c := &circuit{env: env}
+type Breaker struct {
+	env     *Env
+	runs    atomic.Uint64 // numbers first runs, from 1
+	tripped atomic.Bool   // spares the lock while it is closed
+	// waiting counts the jobs that hold a slot and wait to be a probe.
+	waiting atomic.Int64
+	bench   *semaphore.Weighted // the line of jobs that have failed before
+
+	mu      sync.Mutex
+	breaker breaker.Breaker
+}
+
+// NewBreaker returns a closed breaker.
+func NewBreaker(env *Env) *Breaker { return &Breaker{env: env, bench: semaphore.NewWeighted(1)} }
+
+// Bench keeps messages that have failed before off their slots while the
+// breaker is open, and behind any that have not. Otherwise a few bad ones
+// would take every probe, and hide the good one that would close it.
+func (b *Breaker) Bench(next Step) Step {
 	return func(ctx context.Context, job *Job) Outcome {
-		probe, ok := c.admit(ctx)
-		if !ok {
-			return interrupted
+		job.probing = false
+		if b.tripped.Load() && !job.untried() && !job.Alone {
+			job.Park(func(context.Context) {
+				if b.bench.Acquire(ctx, 1) == nil {
+					defer b.bench.Release(1)
+					job.probing = b.admit(ctx, true)
+				}
+			})
+			if ctx.Err() != nil {
+				return interrupted
+			}
+		}
+		return next(ctx, job)
+	}
+}
+
+// Step admits a job that has its slot, and reads its outcome.
+func (b *Breaker) Step(next Step) Step {
+	return func(ctx context.Context, job *Job) Outcome {
+		if b.tripped.Load() && !job.probing {
+			b.waiting.Add(1)
+			job.probing = b.admit(ctx, false)
+			if b.waiting.Add(-1); ctx.Err() != nil {
+				return interrupted
+			}
 		}
 		var run uint64
-		if job.history.Failures == 0 && job.history.DeferredAt.IsZero() {
-			run = c.runs.Add(1)
+		if job.untried() {
+			run = b.runs.Add(1)
 		}
 
 		outcome := next(ctx, job)
 		switch {
 		case outcome.Kind == Done:
-			c.succeed(run)
+			b.succeed(run)
 		case outcome.Kind == Deferred, outcome.Kind == Failed && !outcome.chosen:
 			// Permanent and RetryAfter are verdicts on one message, so they say nothing of an outage.
-			if c.fail(run, outcome) {
-				return c.excuse(outcome, probe)
+			if b.fail(run, outcome) {
+				return b.excuse(outcome, job.probing)
 			}
 		}
 		return outcome
 	}
 }
 
-// circuit enforces what a breaker.Breaker decides.
-type circuit struct {
-	env     *Env
-	runs    atomic.Uint64 // numbers first runs, from 1
-	tripped atomic.Bool   // spares the lock while it is closed
-
-	mu      sync.Mutex
-	breaker breaker.Breaker
-}
-
-// admit waits for the job's turn, and says whether that makes it a probe.
-func (c *circuit) admit(ctx context.Context) (probe, ok bool) {
-	for c.tripped.Load() {
-		var wait time.Duration
-		open := c.update(func(policy *Policy) { wait = c.breaker.Admit(time.Now(), policy.MaxOpen) })
+// admit waits until a job may run or ctx ends, and says whether it is a probe.
+func (b *Breaker) admit(ctx context.Context, yield bool) (probe bool) {
+	for b.tripped.Load() {
+		wait := breakerPoll
+		if !yield || b.waiting.Load() == 0 {
+			probe = b.update(func(policy *Policy) { wait = b.breaker.Admit(time.Now(), policy.MaxOpen) })
+		}
 		if wait == 0 {
-			return open, true
+			return probe
 		}
 		if !backoff.Sleep(ctx, min(wait, breakerPoll)) {
-			return false, false
+			break
 		}
 	}
-	return false, true
+	return false
 }
 
-func (c *circuit) succeed(run uint64) {
+func (b *Breaker) succeed(run uint64) {
 	if run == 0 {
-		c.runs.Add(1) // a retry that succeeds also breaks a run of failures
+		b.runs.Add(1) // a retry that succeeds also breaks a run of failures
 	}
-	if c.tripped.Load() {
-		c.update(func(*Policy) { c.breaker.Close() })
+	if b.tripped.Load() {
+		b.update(func(*Policy) { b.breaker.Close() })
 	}
 }
 
-func (c *circuit) fail(run uint64, outcome Outcome) (open bool) {
-	return c.update(func(*Policy) {
+func (b *Breaker) fail(run uint64, outcome Outcome) (open bool) {
+	return b.update(func(*Policy) {
 		now := time.Now()
 		if run != 0 {
-			c.breaker.Fail(run, now)
+			b.breaker.Fail(run, now)
 		}
-		c.breaker.Delay(now.Add(outcome.delay))
+		b.breaker.Delay(now.Add(outcome.delay))
 	})
 }
 
-func (c *circuit) excuse(outcome Outcome, probe bool) Outcome {
+func (b *Breaker) excuse(outcome Outcome, probe bool) Outcome {
 	outcome.Kind = Deferred
 	if probe && !outcome.chosen {
 		outcome.delay, outcome.chosen = breaker.ProbeRest, true
-		if c.env.Ordered {
+		if b.env.Ordered {
 			outcome.delay = orderedProbeRest
 		}
 	}
@@ -101,26 +134,26 @@ func (c *circuit) excuse(outcome Outcome, probe bool) Outcome {
 }
 
 // update applies change, reports any move, and says whether the breaker is open.
-func (c *circuit) update(change func(*Policy)) (open bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	policy, before := c.env.Policy.Load(), c.breaker.State()
+func (b *Breaker) update(change func(*Policy)) (open bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	policy, before := b.env.Policy.Load(), b.breaker.State()
 	change(policy)
 	if policy.BreakerOff {
-		c.breaker.Close()
+		b.breaker.Close()
 	}
 
-	state := c.breaker.State()
+	state := b.breaker.State()
 	if state != before {
-		c.tripped.Store(state != breaker.Closed)
-		c.env.Stats.BreakerOpen.Store(state == breaker.Open)
+		b.tripped.Store(state != breaker.Closed)
+		b.env.Stats.BreakerOpen.Store(state == breaker.Open)
 		switch state {
 		case breaker.Open:
-			c.env.Log.Warn("breaker open: every message is failing, so only probes run")
+			b.env.Log.Warn("breaker open: every message is failing, so only probes run")
 		case breaker.Expired:
-			c.env.Log.Error("breaker open for breaker.max_open: failures spend attempts again")
+			b.env.Log.Error("breaker open for breaker.max_open: failures spend attempts again")
 		case breaker.Closed:
-			c.env.Log.Info("breaker closed")
+			b.env.Log.Info("breaker closed")
 		}
 	}
 	return state == breaker.Open

@@ -29,13 +29,16 @@ func (s *Settler) deadLetter(job *Job, outcome *Outcome) bool {
 	endSpan := s.Telemetry.traceDeadLetter(job, failure)
 	err := s.move(job, failure)
 	endSpan(err)
+	if c := job.dying; c != nil {
+		if job.dying = nil; err == nil {
+			c.tally = idempotency.Tally{} // a redrive starts afresh
+		}
+		c.release(c.tally)
+	}
 	switch {
 	case err == nil:
 		s.Env.Stats.DeadLettered.Add(1)
 		log.Error("dead-lettered")
-		if job.convicted != nil {
-			job.convicted.release(idempotency.Tally{})
-		}
 		s.notify(job, failure)
 	case errors.Is(err, errors.ErrUnsupported):
 		s.Env.Stats.Stranded.Add(1)
@@ -43,6 +46,22 @@ func (s *Settler) deadLetter(job *Job, outcome *Outcome) bool {
 		log.Error("nowhere to dead-letter, so it stays on its queue", "retry_in", outcome.delay)
 	}
 	return err == nil
+}
+
+// Exited settles a job whose handler ended its goroutine, as t.Fatal does. That
+// skipped the rest of the chain, so nothing counted the attempt.
+func (s *Settler) Exited(job *Job) (finished bool) {
+	if job.dying = job.claim.Swap(nil); job.dying != nil {
+		job.dying.lease.suspend()
+	}
+	job.history.Failures++
+	outcome := dead(ReasonPermanent, errors.New("the handler called runtime.Goexit"))
+	if s.deadLetter(job, &outcome) {
+		return true
+	}
+	job.hold(outcome.delay)
+	s.handBack(job)
+	return false
 }
 
 // move keeps trying, with the lease held, until it has an answer or the job is interrupted.

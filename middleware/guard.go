@@ -71,25 +71,22 @@ func runClaimed(ctx context.Context, job *Job, c *claim, next Step) Outcome {
 	outcome := next(&c.ctx, job)
 	job.claim.Store(nil)
 
-	var tally idempotency.Tally // a dead letter leaves none, so a redrive starts afresh
+	var tally idempotency.Tally
+	if outcome.Kind == Interrupted || outcome.reason == ReasonCrashed {
+		tally = c.tally // no handler has returned to clear it
+	}
+	if storeCounts {
+		tally.Failures = job.history.Failures
+	}
 	switch outcome.Kind {
 	case Done:
 		c.complete()
-		return outcome
-	case Interrupted:
-		tally = c.tally
 	case Dead:
-		if outcome.reason == ReasonCrashed {
-			// Another suspect may kill the worker before this one has been moved.
-			job.convicted = c
-			return outcome
-		}
-	case Failed, Deferred:
-		if storeCounts {
-			tally.Failures = job.history.Failures
-		}
+		c.lease.suspend()
+		c.tally, job.dying = tally, c
+	default:
+		c.release(tally)
 	}
-	c.release(tally)
 
 	if outcome.Kind == Interrupted && ctx.Err() == nil {
 		return busy(job) // the claim was lost, but the message is still ours

@@ -16,9 +16,10 @@ func Handle(h Handler) Step {
 			return interrupted
 		}
 		err := h(ctx, job.message())
+		cancelled := ctx.Err() != nil // read while it cannot yet be recalled
 		job.enter(Finishing, Recalled)
 
-		if err != nil && (ctx.Err() != nil || errors.Is(err, errNeighbour)) {
+		if err != nil && (cancelled || errors.Is(err, errNeighbour)) {
 			return interrupted
 		}
 		return judge(err)

@@ -59,8 +59,9 @@ type Job struct {
 	screened  bool // the quarantine has let it through once
 	onTrial   bool // it has the suspects' turn
 	cleared   bool // its handler has returned, so it crashes nothing
-	// convicted is the claim that keeps the evidence until it has been dead-lettered.
-	convicted *claim
+	probing   bool // it has the breaker's leave to run
+	// dying is the claim that keeps its tally until it has been dead-lettered.
+	dying *claim
 }
 
 // NewJob starts to keep a delivery's lease. Handlers see the values of ctx.
@@ -71,6 +72,10 @@ func NewJob(ctx context.Context, env *Env, d *transport.Delivery, now time.Time)
 	if env.Info.Retry == transport.RetryInPlace && !env.Guarded {
 		// The receive count is the only counter there is.
 		j.history.Failures = max(d.Receives-1, 0)
+	}
+	if h := &j.history; !h.DeferredAt.IsZero() && now.After(h.NotBefore) {
+		// Time spent behind a backlog or a pause is no part of an outage.
+		h.DeferredAt = h.DeferredAt.Add(now.Sub(h.NotBefore))
 	}
 	return j
 }
@@ -91,17 +96,23 @@ func (j *Job) Recall() {
 // Abandoned reports that the job will not run again in this worker.
 func (j *Job) Abandoned() bool { return j.ctx.Err() != nil || j.Delivery.Lost() }
 
-// LatestStart is when the job must have started for its handler to fit under
-// the lease's ceiling, or zero if there is none. Where the timeout could never
-// fit, the job still gets some time to start, so that it is not handed back in a loop.
-func (j *Job) LatestStart() time.Time {
-	ceiling := j.Delivery.Ceiling
-	if ceiling.IsZero() {
-		return ceiling
+// Overdue reports that the job's handler would no longer fit under its lease's
+// ceiling or, if patient, that the ceiling itself is near. Where the timeout
+// could never fit, the job still gets some time, so that it is not handed back in a loop.
+func (j *Job) Overdue(now time.Time, patient bool) bool {
+	if j.Delivery.Ceiling.IsZero() {
+		return false
 	}
-	span := ceiling.Sub(j.Received)
-	return j.Received.Add(max(span-j.env.Policy.Load().Timeout, span/10))
+	span := j.Delivery.Ceiling.Sub(j.Received)
+	allowed := max(span-j.env.Policy.Load().Timeout, span/10)
+	if patient {
+		allowed = max(allowed, span-span/10)
+	}
+	return now.Sub(j.Received) > allowed
 }
+
+// untried reports that the job has never failed, at its own cost or not.
+func (j *Job) untried() bool { return j.history.Failures == 0 && j.history.DeferredAt.IsZero() }
 
 // enter moves to a phase, unless the job is in the barred one.
 func (j *Job) enter(next, barred Phase) bool {

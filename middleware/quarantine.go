@@ -48,17 +48,20 @@ const wholeFloor = math.MaxInt32
 // NewFloor returns an empty floor.
 func NewFloor() *Floor { return &Floor{semaphore.NewWeighted(wholeFloor)} }
 
-// clear waits until no handler runs, and lets none start until leave is called.
-// It does not wait for handlers that are stuck past their timeout.
-func (f *Floor) clear(ctx context.Context, timeout time.Duration) (leave func()) {
-	patience, cancel := context.WithTimeout(ctx, timeout)
+// clear waits until no handler runs, and lets none start until vacate is
+// called. It gives up on handlers that outlast the timeout.
+func (f *Floor) clear(ctx context.Context, env *Env) bool {
+	env.Log.Warn("a message may have crashed the process more than once; all handlers pause while it runs alone")
+	patience, cancel := context.WithTimeout(ctx, env.Policy.Load().Timeout)
 	defer cancel()
 	if f.places.Acquire(patience, wholeFloor) != nil {
-		return func() {}
+		return false
 	}
 	backoff.Sleep(ctx, aloneLull)
-	return func() { f.places.Release(wholeFloor) }
+	return true
 }
+
+func (f *Floor) vacate() { f.places.Release(wholeFloor) }
 
 // Quarantine finds a message that kills the process, without blaming those
 // that were held beside it. Its evidence comes from the guard's store or, with
@@ -135,17 +138,20 @@ func (q *Quarantine) Line(next Step) Step {
 // everything that makes a job wait.
 func (q *Quarantine) Watch(next Step) Step {
 	return func(ctx context.Context, job *Job) Outcome {
+		evidence := true // that a crash now would be
 		switch {
 		case job.Alone:
 		case job.onTrial && q.mustRunAlone(job):
-			defer q.floor.clear(ctx, q.env.Policy.Load().Timeout)()
+			if evidence = q.floor.clear(ctx, q.env); evidence {
+				defer q.floor.vacate()
+			}
 		default:
 			if !q.floor.places.TryAcquire(1) && q.floor.places.Acquire(ctx, 1) != nil {
 				return interrupted
 			}
 			defer q.floor.places.Release(1)
 		}
-		if c := job.claim.Load(); c != nil && c.tally.Lapses > 0 && c.strike() != nil {
+		if c := job.claim.Load(); c != nil && c.tally.Lapses > 0 && evidence && c.strike() != nil {
 			return interrupted
 		}
 

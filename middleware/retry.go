@@ -26,8 +26,11 @@ func Retry(env *Env, next Step) Step {
 	return func(ctx context.Context, job *Job) Outcome {
 		outcome := next(ctx, job)
 		policy := env.Policy.Load()
-		if outcome.Kind == Deferred {
+		switch outcome.Kind {
+		case Deferred:
 			outcome = postpone(job, outcome, policy)
+		case Failed:
+			job.history.DeferredAt = time.Time{} // any outage is over
 		}
 		if outcome.Kind == Failed || outcome.Kind == Dead {
 			job.history.Failures++

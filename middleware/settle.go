@@ -33,10 +33,12 @@ func (s *Settler) Run(job *Job) (finished bool) {
 	outcome := Outcome{Kind: Deferred} // a message may arrive before it is due
 	for {
 		if s.await(job, outcome.Kind) {
-			return false
+			// Its key goes on after a message that is left to the broker's own
+			// redrive, or those behind it would use up their receives with it.
+			return outcome.Kind == Dead
 		}
 		if job.ctx.Err() != nil {
-			s.HandBack(job)
+			s.handBack(job)
 			return false
 		}
 
@@ -116,9 +118,9 @@ func (s *Settler) insist(job *Job, call func(context.Context) error) bool {
 	return err == nil
 }
 
-// HandBack returns a message that will not run here, with what is left of its
+// handBack returns a message that will not run here, with what is left of its
 // delay where the broker can keep it.
-func (s *Settler) HandBack(job *Job) {
+func (s *Settler) handBack(job *Job) {
 	delay, info := time.Until(job.history.NotBefore), s.Env.Info
 	// Only a group waits for a message that is hidden in place.
 	keepsOrder := !s.Env.Ordered || info.Grouped && info.Retry == transport.RetryInPlace

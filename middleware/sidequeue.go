@@ -7,8 +7,12 @@ import (
 	"github.com/drover/drover/transport"
 )
 
-// sidePoll is how often the side queue is checked for what other workers left there.
-const sidePoll = 5 * time.Second
+const (
+	// sidePoll is how often the side queue is checked for what other workers left there.
+	sidePoll = 5 * time.Second
+	// sideSearch is the longest that the floor stays clear with nothing to run.
+	sideSearch = 2 * time.Second
+)
 
 // Admitter is how a quarantine hands messages from its side queue to the worker.
 type Admitter interface {
@@ -48,37 +52,50 @@ func (q *Quarantine) Serve(ctx context.Context, worker Admitter, caughtUp chan<-
 func (q *Quarantine) empty(ctx context.Context, worker Admitter) {
 	for worker.AwaitRoom(ctx) {
 		d := q.next(ctx)
-		if d == nil {
+		switch {
+		case d == nil:
 			return
-		}
-		losses := d.History.Losses
-		needsFloor := d.Receives == 1 && losses >= aloneAt && losses < convictAt
-		left := worker.Admit(d, func(job *Job) {
-			job.isolated = true
-			if needsFloor {
-				job.Recall() // it may not be held while the floor clears
-			}
-		})
-		if losses >= suspectAt {
-			awaitClosed(ctx, left)
-		}
-		if needsFloor {
+		case needsFloor(d):
+			awaitClosed(ctx, worker.Admit(d, putBack)) // it may not be held while the floor clears
 			q.runAlone(ctx, worker)
+		case d.History.Losses >= suspectAt:
+			awaitClosed(ctx, worker.Admit(d, fromSide))
+		default:
+			worker.Admit(d, fromSide)
 		}
 	}
 }
 
-// runAlone clears the floor, then works through the side queue up to the first
-// message that needs it.
+// runAlone clears the floor for the first message that needs it. Another
+// worker may have taken that one, so the search is bounded.
 func (q *Quarantine) runAlone(ctx context.Context, worker Admitter) {
-	leave := q.floor.clear(ctx, q.env.Policy.Load().Timeout)
-	defer leave()
-	for d := q.next(ctx); d != nil; d = q.next(ctx) {
-		awaitClosed(ctx, worker.Admit(d, func(job *Job) { job.isolated, job.Alone = true, true }))
-		if d.History.Losses >= aloneAt {
+	if !q.floor.clear(ctx, q.env) {
+		return
+	}
+	defer q.floor.vacate()
+	for began := time.Now(); time.Since(began) < sideSearch; {
+		d := q.next(ctx)
+		if d == nil {
 			return
 		}
+		if needsFloor(d) {
+			awaitClosed(ctx, worker.Admit(d, func(job *Job) { job.isolated, job.Alone = true, true }))
+			return
+		}
+		awaitClosed(ctx, worker.Admit(d, putBack))
 	}
+}
+
+func needsFloor(d *transport.Delivery) bool {
+	return d.Receives == 1 && d.History.Losses >= aloneAt && d.History.Losses < convictAt
+}
+
+func fromSide(job *Job) { job.isolated = true }
+
+// putBack sends a job to the back of the side queue, without running it.
+func putBack(job *Job) {
+	job.isolated = true
+	job.Recall()
 }
 
 // next leaves outages to be reported by the main queue's intake.

@@ -129,7 +129,7 @@ func (t *Telemetry) observe(ctx context.Context, job *Job, next Step, traced, ti
 	outcome = next(ctx, job)
 	took, attributes := time.Since(began).Seconds(), t.processed[errorType(outcome)]
 	// A later run has also waited out its backoff, which says nothing of the backlog.
-	firstRun := job.history.Failures == 0 && job.history.DeferredAt.IsZero()
+	firstRun := job.untried()
 	for _, h := range t.instruments.histograms() {
 		h.process.Record(ctx, took, attributes...)
 		if sent := job.Delivery.SentAt; firstRun && !sent.IsZero() {

@@ -102,3 +102,41 @@ func TestConcurrencyAndDrainApplyToWholeBatches(t *testing.T) {
 		}
 	})
 }
+
+func TestATimeoutInMiddlewareFailsTheBatch(t *testing.T) {
+	simulate(t, memory.Spec{}, func(r *rig) {
+		r.send(1, "")
+		r.startWith(worker.Consumer{}, func(w *worker.Worker) {
+			w.HandleBatch("c", worker.Batch{}, func(ctx context.Context, _ []*worker.Message) []error {
+				return []error{workFor(time.Hour)(ctx, nil)}
+			})
+		}, worker.WithMiddleware(func(next worker.Handler) worker.Handler {
+			return func(ctx context.Context, m *worker.Message) error {
+				ctx, cancel := context.WithTimeout(ctx, time.Second)
+				defer cancel()
+				return next(ctx, m)
+			}
+		}))
+		r.awaitIdle(time.Minute)
+		r.wantDead("1 exhausted")
+	})
+}
+
+func TestNoRerunAfterAPanicStartsWithoutItsLease(t *testing.T) {
+	simulate(t, memory.Spec{}, func(r *rig) {
+		r.send(3, "")
+		r.startBatches(worker.Consumer{}, worker.Batch{Size: 3}, func(ctx context.Context, batch []*worker.Message) []error {
+			if len(batch) > 1 {
+				panic("oh no")
+			}
+			if ctx.Err() != nil {
+				r.Errorf("message %s started after its lease was lost", batch[0].ID)
+			}
+			time.Sleep(time.Second)
+			return nil
+		})
+		r.pass(600 * time.Millisecond)
+		r.broker.Revoke("q")
+		r.awaitIdle(time.Minute)
+	})
+}

@@ -83,3 +83,28 @@ func TestFailuresCountWhenTheBreakerIsOffOrExpired(t *testing.T) {
 		})
 	}
 }
+
+func TestAFewBadMessagesDoNotHideAGoodOne(t *testing.T) {
+	eachRetryMode(t, memory.Spec{}, func(r *rig) {
+		r.send(12, "bad")
+		r.start(worker.Consumer{}, failBad)
+		r.pass(20 * time.Minute)
+		r.send(1, "good")
+		r.pass(6 * time.Second)
+		r.wantAttempts("13", 1)
+	})
+}
+
+func TestAnOldOutageDoesNotShortenANewOne(t *testing.T) {
+	simulate(t, memory.Spec{}, func(r *rig) {
+		r.send(1, "")
+		r.start(worker.Consumer{}, func(context.Context, *worker.Message) error {
+			if len(r.allRuns()) == 2 {
+				return worker.RetryAfter(errBoom, 7*time.Hour)
+			}
+			return worker.Unavailable(errBoom)
+		})
+		r.pass(8 * time.Hour)
+		r.wantDead()
+	})
+}

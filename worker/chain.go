@@ -18,15 +18,17 @@ func (r *runner) assemble() {
 	r.identifier = middleware.NewIdentifier(env, envelope, key, orderKey)
 	r.quarantine = middleware.NewQuarantine(env, r.worker.floor)
 	r.telemetry = middleware.NewTelemetry(r.worker.instruments, r.name, env.Info)
+	breaker := middleware.NewBreaker(env)
 
 	step := middleware.Handle(r.handler())
 	step = r.telemetry.Step(step)
 	step = r.meter.step(step)
 	step = r.quarantine.Watch(step)
 	step = r.gate.pace(step)
-	step = middleware.Breaker(env, step)
+	step = breaker.Step(step)
 	step = r.gate.slot(step)
 	step = r.quarantine.Line(step)
+	step = breaker.Bench(step)
 	step = middleware.Retry(env, step)
 	if env.Guarded {
 		step = middleware.Guard(env, middleware.GuardConfig{
@@ -56,8 +58,8 @@ func (r *runner) handler() Handler {
 			Env:     r.env,
 			Limits:  r.binding.batch,
 			Handler: r.binding.batchHandler,
-			Acquire: r.gate.batches.acquire,
-			Release: r.gate.batches.release,
+			Acquire: r.gate.acquireBatch,
+			Release: r.gate.releaseBatch,
 		}).Handle
 	}
 	for _, wrap := range slices.Backward(r.worker.options.middleware) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -32,7 +33,10 @@ type links struct {
 	store      idempotency.Store // nil with the guard off
 	fleetStore idempotency.Store // nil with no fleet limits
 	limiter    *fleet.Limiter
-	owned      []idempotency.Store
+	// batchLimiter is nil unless the handler takes batches.
+	batchLimiter *fleet.Limiter
+	exclusive    bool
+	owned        []idempotency.Store
 }
 
 // checkURLs finds what is wrong with the consumer's URLs, without connecting.
@@ -84,11 +88,12 @@ func (c *consumer) connect(ctx context.Context) (*links, error) {
 	}
 	settings := c.settings.Load()
 	keyed := settings.Order.Key != "" || c.binding.orderKey != nil
+	l.exclusive = keyed && settings.Order.Scope == OrderInQueue
 	options := transport.Options{
 		Queue:      settings.Queue,
 		DeadLetter: settings.DeadLetter,
 		Create:     settings.Create,
-		Exclusive:  keyed && settings.Order.Scope == OrderInQueue,
+		Exclusive:  l.exclusive,
 		Logger:     c.log,
 	}
 	err = c.reach(ctx, middleware.PartBroker, func(ctx context.Context) ([]string, error) {
@@ -114,6 +119,9 @@ func (c *consumer) connect(ctx context.Context) (*links, error) {
 	}
 	if store, ok := l.fleetStore.(fleet.Store); ok {
 		l.limiter = fleet.New(store, info.Identity, c.log)
+		if c.binding.batchHandler != nil {
+			l.batchLimiter = fleet.New(store, info.Identity+" batches", c.log)
+		}
 		return l, c.reach(ctx, partFleet, func(ctx context.Context) ([]string, error) {
 			_, err := l.fleetStore.Check(ctx) // its warnings are about idempotency records
 			return nil, err
@@ -146,13 +154,16 @@ func (c *consumer) reach(ctx context.Context, part string, try func(context.Cont
 func (l *links) watch(ctx context.Context, board *health.Board) {
 	var leasing sync.WaitGroup
 	defer leasing.Wait()
-	if l.limiter != nil {
-		leasing.Go(func() { l.limiter.Run(ctx) })
+	limiters := slices.DeleteFunc([]*fleet.Limiter{l.limiter, l.batchLimiter}, func(l *fleet.Limiter) bool { return l == nil })
+	for _, limiter := range limiters {
+		leasing.Go(func() { limiter.Run(ctx) })
 	}
 	for (l.store != nil || l.limiter != nil) && backoff.Sleep(ctx, storeCheckInterval) {
-		if l.limiter != nil {
-			board.Report(partFleet, l.limiter.Err())
+		var outage error
+		for _, limiter := range limiters {
+			outage = cmp.Or(outage, limiter.Err())
 		}
+		board.Report(partFleet, outage)
 		if l.store != nil {
 			limited, cancel := context.WithTimeout(ctx, storeCheckInterval)
 			_, err := l.store.Check(limited)

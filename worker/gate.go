@@ -29,16 +29,21 @@ type gate struct {
 	rate  atomic.Pointer[rate.Limiter] // nil with no limit
 	line  *semaphore.Weighted          // of jobs waiting on rate
 	fleet *fleet.Limiter               // nil with no fleet store
+	// fleetBatches keeps the fleet's concurrency where that counts batches.
+	fleetBatches *fleet.Limiter
 	// pacing counts the jobs that have a slot and wait on a rate or the fleet.
 	pacing atomic.Int64
 }
 
-func newGate(consuming context.Context, limiter *fleet.Limiter) *gate {
-	return &gate{consuming: consuming, fleet: limiter, line: semaphore.NewWeighted(1)}
+func newGate(consuming context.Context, l *links) *gate {
+	return &gate{consuming: consuming, fleet: l.limiter, fleetBatches: l.batchLimiter, line: semaphore.NewWeighted(1)}
 }
 
 func (g *gate) setRates(settings *Consumer) {
-	if g.fleet != nil {
+	if g.fleetBatches != nil {
+		g.fleet.Set(float64(settings.Fleet.Rate), 0)
+		g.fleetBatches.Set(0, settings.Fleet.Concurrency)
+	} else if g.fleet != nil {
 		g.fleet.Set(float64(settings.Fleet.Rate), settings.Fleet.Concurrency)
 	}
 	limit := rate.Limit(settings.Rate)
@@ -87,6 +92,28 @@ func (g *gate) permit(ctx context.Context) bool {
 	g.pacing.Add(1)
 	defer g.pacing.Add(-1)
 	return g.awaitRate(ctx) && (g.fleet == nil || g.fleet.Acquire(ctx) == nil)
+}
+
+func (g *gate) acquireBatch(ctx context.Context) bool {
+	if !g.batches.acquire(ctx) {
+		return false
+	}
+	if g.fleetBatches != nil && g.fleetBatches.Acquire(ctx) != nil {
+		g.batches.release()
+		return false
+	}
+	if g.consuming.Err() != nil {
+		g.releaseBatch()
+		return false
+	}
+	return true
+}
+
+func (g *gate) releaseBatch() {
+	if g.fleetBatches != nil {
+		g.fleetBatches.Release()
+	}
+	g.batches.release()
 }
 
 // awaitRate reserves nothing ahead, so that a new rate applies to those already waiting.

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover/drover/idempotency/memstore"
 	"github.com/drover/drover/transport/memory"
 	"github.com/drover/drover/worker"
 )
@@ -76,17 +77,19 @@ func TestAStuckHandlerCostsOneSlot(t *testing.T) {
 	})
 }
 
-func TestAHandlerThatExitsItsGoroutineLosesNothing(t *testing.T) {
+func TestAHandlerThatExitsItsGoroutineIsDeadLettered(t *testing.T) {
 	simulate(t, memory.Spec{}, func(r *rig) {
-		r.send(1, "")
-		r.start(worker.Consumer{Concurrency: fixed(1)}, func(context.Context, *worker.Message) error {
-			if len(r.allRuns()) == 1 {
+		r.store = memstore.New()
+		r.send(2, "")
+		r.start(worker.Consumer{Concurrency: fixed(1)}, func(_ context.Context, m *worker.Message) error {
+			if m.ID == "1" {
 				runtime.Goexit()
 			}
 			return nil
 		})
 		r.awaitIdle(time.Second)
 		r.wantRuns(2)
+		r.wantDead("1 permanent")
 	})
 }
 

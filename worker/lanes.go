@@ -55,10 +55,11 @@ func (l lanes) leave(t *task, finished bool) {
 	}
 }
 
-// awaitTurn waits, off any slot, until the task is at the front or is interrupted.
-func (t *task) awaitTurn() {
+// awaitTurn waits, off any slot, until the task is at the front or is
+// interrupted. It reports whether it had to wait.
+func (t *task) awaitTurn() bool {
 	if t.turn == nil {
-		return
+		return false
 	}
 	t.Park(func(ctx context.Context) {
 		select {
@@ -66,4 +67,5 @@ func (t *task) awaitTurn() {
 		case <-ctx.Done():
 		}
 	})
+	return true
 }

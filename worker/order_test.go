@@ -2,6 +2,7 @@ package worker_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"runtime"
@@ -157,4 +158,71 @@ func TestAMillionKeysLeaveNoMemory(t *testing.T) {
 	if err := <-result; err != nil {
 		t.Error(err)
 	}
+}
+
+func TestAKeyThatFailsAfterAPauseStallsNoOther(t *testing.T) {
+	simulate(t, memory.Spec{}, func(r *rig) {
+		c := worker.Consumer{Order: worker.Order{Key: "header.key"}}
+		r.sendKeyed("a", 1)
+		r.sendKeyed("a", 2)
+		w := r.start(c, func(_ context.Context, m *worker.Message) error {
+			if time.Sleep(5 * time.Second); m.ID == "a1" {
+				return worker.Unavailable(errBoom)
+			}
+			return nil
+		})
+		for _, c.Paused = range []bool{true, false} {
+			r.pass(time.Second)
+			if err := w.Update(configOf(c)); err != nil {
+				r.Fatal(err)
+			}
+		}
+		r.sendKeyed("b", 1)
+		r.pass(10 * time.Second)
+		r.wantAttempts("b1", 1)
+		r.wantAttempts("a2")
+	})
+}
+
+func TestAnOrderedQueueOutlastsTheLongestOutage(t *testing.T) {
+	simulate(t, memory.Spec{ReceiveLimit: 20}, func(r *rig) {
+		r.sendKeyed("a", 1)
+		r.sendKeyed("a", 2)
+		var ceiling atomic.Pointer[time.Time]
+		r.start(worker.Consumer{Order: worker.Order{Key: "header.key"}}, func(_ context.Context, m *worker.Message) error {
+			if time.Since(r.began) < 345*time.Minute {
+				return worker.Unavailable(errBoom)
+			}
+			if left := time.Until(*ceiling.Load()); m.ID == "a2" && left < 15*time.Minute {
+				r.Errorf("it started with %v left", left)
+			}
+			return nil
+		}, worker.WithBroker("c", altered{Broker: r.broker, delivery: func(d *transport.Delivery) {
+			d.Ceiling = time.Now().Add(30 * time.Minute)
+			ceiling.Store(&d.Ceiling)
+		}}))
+		r.pass(346 * time.Minute)
+		r.awaitIdle(time.Minute)
+		r.wantDead()
+	})
+}
+
+type noDeadLetter struct{ transport.Receipt }
+
+func (noDeadLetter) DeadLetter(context.Context, transport.Failure) error {
+	return errors.ErrUnsupported
+}
+
+func TestAGroupGoesOnWhenItsHeadIsLeftToTheBroker(t *testing.T) {
+	simulate(t, memory.Spec{Grouped: true, Retry: memory.RetryInPlace, ReceiveLimit: 5}, func(r *rig) {
+		r.send(1, "bad")
+		r.send(4, "good")
+		r.start(worker.Consumer{}, failBad, worker.WithBroker("c", altered{Broker: r.broker, delivery: func(d *transport.Delivery) {
+			d.Receipt = noDeadLetter{d.Receipt}
+		}}))
+		r.pass(40 * time.Minute)
+		if dead := r.broker.DeadLetters("q"); len(dead) != 1 || dead[0].ID != "1" {
+			r.Errorf("dead letters: %+v", dead)
+		}
+	})
 }

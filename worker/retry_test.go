@@ -233,3 +233,13 @@ func TestUndecodableBodiesAreDeadLettered(t *testing.T) {
 		r.wantDead("2 malformed", "3 malformed", "4 malformed", "5 malformed", "6 malformed")
 	})
 }
+
+func TestAStrandedMessageGetsNoFreshBudget(t *testing.T) {
+	simulate(t, memory.Spec{Retry: memory.RetryInPlace, NoDeadLetter: true}, func(r *rig) {
+		r.store = memstore.New()
+		r.send(1, "")
+		r.start(worker.Consumer{}, fail)
+		r.pass(7 * time.Minute)
+		r.wantAttempts("1", 1, 2, 3, 4, 5, 6)
+	})
+}

@@ -44,6 +44,8 @@ type runner struct {
 	intake   intakeSwitch
 	// receiving counts receives under way, which may outlast intake.
 	receiving sync.WaitGroup
+	// handedBack says that a message was, since intake last began.
+	handedBack atomic.Bool
 	// answered says that the broker has answered a receive.
 	answered   atomic.Bool
 	reconnects atomic.Int64
@@ -58,7 +60,7 @@ func newRunner(c *consumer, l *links, times lifetimes) *runner {
 		lifetimes: times,
 		links:     l,
 		values:    context.WithoutCancel(times.life),
-		gate:      newGate(times.consuming, l.limiter),
+		gate:      newGate(times.consuming, l),
 		room:      newSignal(),
 		sideRoom:  newSignal(),
 		intake:    intakeSwitch{resumed: newSignal(), ticked: newSignal()},
@@ -76,7 +78,7 @@ func newRunner(c *consumer, l *links, times lifetimes) *runner {
 		Life:     times.life,
 		Patience: times.patience,
 	}
-	r.crew = crew{work: r.work, spare: make(chan *task), life: times.life}
+	r.crew.work = r.work
 	r.plan.Store(&plan{})
 	r.assemble()
 	return r
@@ -97,12 +99,23 @@ func (r *runner) consume() {
 }
 
 // awaitHandBacks waits until the broker has all that was recalled, so that it
-// sends nothing that would overtake it.
+// sends nothing that would overtake it. An exclusive queue that got any back
+// sends nothing until it has the rest, so those go too, as their handlers return.
 func (r *runner) awaitHandBacks(ctx context.Context) {
 	for {
-		pending := false
-		r.held.each(func(t *task) { pending = pending || t.Phase() == middleware.Recalled })
-		if !pending || !r.room.wait(ctx) {
+		pending, all := false, r.links.exclusive && r.handedBack.Load()
+		r.held.each(func(t *task) {
+			if all && !t.Delivery.Lost() {
+				t.Recall()
+				pending = true
+			}
+			pending = pending || t.Phase() == middleware.Recalled
+		})
+		if !pending && all == (r.links.exclusive && r.handedBack.Load()) {
+			r.handedBack.Store(false)
+			return
+		}
+		if pending && !r.room.wait(ctx) {
 			return
 		}
 	}
@@ -134,13 +147,12 @@ func (r *runner) start(intake context.Context, tasks ...*task) {
 		r.retune.raise()
 	}
 	// Until intake has stopped, another receive would only take them again.
-	ended := intake.Err() != nil && r.intake.stopped.Load()
-	for _, t := range tasks {
-		if ended {
+	if intake.Err() != nil && r.intake.stopped.Load() {
+		for _, t := range tasks {
 			t.Recall()
 		}
-		r.crew.assign(t)
 	}
+	r.crew.assign(tasks)
 }
 
 // work takes one message from its receipt to its settlement.
@@ -148,12 +160,18 @@ func (r *runner) work(t *task) {
 	finished, returned := false, false
 	defer func() {
 		if !returned { // the handler called runtime.Goexit
-			r.settler.HandBack(t.Job)
+			finished = r.settler.Exited(t.Job)
+		}
+		if !finished && t.Phase() == middleware.Recalled {
+			r.handedBack.Store(true)
 		}
 		r.held.remove(t, finished)
 		r.makeRoom()
 	}()
-	t.awaitTurn()
+	if t.awaitTurn() && t.Overdue(time.Now(), false) && !t.Abandoned() {
+		r.intake.restart() // which hands it back with the rest
+		t.Park(func(ctx context.Context) { <-ctx.Done() })
+	}
 	finished = r.settler.Run(t.Job)
 	returned = true
 }

@@ -31,6 +31,7 @@ func (r *runner) tend(ctx context.Context) {
 	t := &tender{runner: r}
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
+	defer r.crew.dismiss(true)
 	for last := time.Now(); ; {
 		now := time.Now()
 		seen := t.observe(now.Sub(last))
@@ -40,7 +41,7 @@ func (r *runner) tend(ctx context.Context) {
 
 		if r.held.size() == 0 && seen.flow == (flow{}) {
 			ticker.Stop()
-			r.crew.dismiss()
+			r.crew.dismiss(false)
 			if !r.retune.wait(ctx) {
 				return
 			}
@@ -102,7 +103,7 @@ func (t *tender) replan(seen observation) *plan {
 		slots:    t.limit.Value(),
 		batch:    t.binding.batch,
 		rate:     float64(rate),
-		fleetCap: settings.Fleet.Concurrency,
+		fleetCap: settings.Fleet.Concurrency * perSlot,
 	})
 	t.plan.Store(p)
 
@@ -133,8 +134,9 @@ func (t *tender) visit(now time.Time, p *plan) {
 		}
 
 		surplus := waiting > p.window()+p.ahead && (waitingBytes > maxParkedBytes || now.Sub(held.Received) > shedAfter)
-		latest := held.LatestStart()
-		overdue := !latest.IsZero() && now.After(latest) && phase <= middleware.Parked
+		// An ordered message cannot be renewed by a copy, and each hand-back spends
+		// one of its receives, so it stays for as long as it is only parked.
+		overdue := phase <= middleware.Parked && held.Overdue(now, t.env.Ordered && phase == middleware.Parked)
 		switch {
 		case t.intake.stopped.Load(), overdue && !t.env.Ordered, surplus && t.canShed(held, p):
 			held.Recall()
