@@ -80,8 +80,8 @@ func (w *Worker) Handle(consumer string, h Handler, opts ...HandleOption) {
 }
 
 // HandleBatch is [Worker.Handle] for a handler that takes several messages at
-// once. The consumer's concurrency and timeout then apply to batches, and its
-// rates still count messages.
+// once. The consumer's concurrency limits and timeout then apply to batches, and
+// its rates still count messages.
 func (w *Worker) HandleBatch(consumer string, batch Batch, h BatchHandler, opts ...HandleOption) {
 	batch.Size = cmp.Or(batch.Size, 100)
 	batch.Bytes = cmp.Or(batch.Bytes, 4<<20)
