@@ -5,6 +5,7 @@
 package rabbitmq
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -153,7 +154,7 @@ func (h host) dial(ctx context.Context) (*amqp.Connection, error) {
 				return nil, err
 			}
 			inTime = context.AfterFunc(ctx, func() { _ = socket.Close() })
-			return closingSocket{socket}, nil
+			return closingSocket{socket, bufio.NewReaderSize(socket, readBuffer)}, nil
 		},
 	})
 	if !inTime() {
@@ -167,10 +168,16 @@ func (h host) dial(ctx context.Context) (*amqp.Connection, error) {
 
 // closingSocket closes itself when a read fails, as on missed heartbeats. The
 // client would first wait for any blocked write, which only closing ends.
-type closingSocket struct{ net.Conn }
+type closingSocket struct {
+	net.Conn
+	reader *bufio.Reader
+}
+
+// readBuffer saves system calls: the client itself reads 4 KiB at a time.
+const readBuffer = 64 << 10
 
 func (s closingSocket) Read(p []byte) (int, error) {
-	n, err := s.Conn.Read(p)
+	n, err := s.reader.Read(p)
 	if err != nil {
 		_ = s.Close()
 	}
