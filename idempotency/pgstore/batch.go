@@ -96,7 +96,8 @@ func (r *round) add(position int, c *idempotency.Claim) {
 	r.strikes = append(r.strikes, int64(c.Tally.Strikes))
 }
 
-func (s *Store) send(ctx context.Context, sql string, r *round, records []idempotency.Record) error {
+func (s *Store) send(ctx context.Context, sql string, r *round, records []idempotency.Record) (err error) {
+	defer func() { s.leaveIfReadOnly(err) }()
 	rows, err := s.guard.Query(ctx, sql, r.scopes, r.keys, r.owners, r.fingerprints, r.ttls, r.retentions, r.failures, r.lapses, r.strikes)
 	if err != nil {
 		return err

@@ -27,7 +27,7 @@ var (
 // If write fails or panics, or the claim is no longer held ([ErrNotHeld]),
 // nothing is written. Call InTx once and last: after it commits, the message is
 // done whatever the handler returns.
-func InTx(ctx context.Context, write func(tx pgx.Tx) error) error {
+func InTx(ctx context.Context, write func(tx pgx.Tx) error) (err error) {
 	held := idempotency.FromContext(ctx)
 	if held == nil {
 		return errNoClaim
@@ -36,6 +36,7 @@ func InTx(ctx context.Context, write func(tx pgx.Tx) error) error {
 	if !ok {
 		return errNoClaim
 	}
+	defer func() { s.leaveIfReadOnly(err) }()
 	// commit sends the real COMMIT. pgx's own only frees the connection.
 	tx, err := s.handlers.BeginTx(ctx, pgx.TxOptions{CommitQuery: ";"})
 	if err != nil {

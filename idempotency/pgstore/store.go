@@ -116,3 +116,15 @@ func (s *Store) Close() error {
 	}
 	return nil
 }
+
+// leaveIfReadOnly drops the store's own connections when one turns out to be to
+// a standby, as after a failover. The pool would keep them, since they still answer.
+func (s *Store) leaveIfReadOnly(err error) {
+	const readOnlyTransaction = "25006"
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok && server.Code == readOnlyTransaction {
+		s.guard.Reset()
+		if s.ownsHandlers {
+			s.handlers.Reset()
+		}
+	}
+}
