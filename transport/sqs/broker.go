@@ -87,9 +87,12 @@ func (b *broker) connect(ctx context.Context) (*sqs.Client, func(), error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	// The chain ends at the instance role, so failing there means that it found nothing.
+	// The chain ends at the instance role, so failing there means that it found nothing,
+	// unless the role's server was only too busy.
 	if aws.IsCredentialsProvider(options.Credentials, (*ec2rolecreds.Provider)(nil)) {
-		if _, err := options.Credentials.Retrieve(ctx); err != nil && ctx.Err() == nil {
+		if _, err := options.Credentials.Retrieve(ctx); overloaded(err) {
+			return nil, nil, fmt.Errorf("get AWS credentials: %w", err)
+		} else if err != nil && ctx.Err() == nil {
 			return nil, nil, fmt.Errorf("%w: no AWS credentials; attach a role, or set AWS_PROFILE or AWS_ACCESS_KEY_ID: %w",
 				transport.ErrSetup, err)
 		}

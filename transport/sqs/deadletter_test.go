@@ -98,6 +98,10 @@ func TestADeadLetterFitsASizeLimitThatWasNotKnown(t *testing.T) {
 	check(t, remote.Send(transport.Message{Body: bytes.Repeat([]byte("x"), 1024)}))
 	check(t, receive(t, q, 1)[0].DeadLetter(t.Context(), failure))
 	wantCount(t, remote.DeadLetter, 1)
+
+	check(t, remote.Send(transport.Message{Body: bytes.Repeat([]byte("x"), 1025)}))
+	wantError(t, receive(t, q, 1)[0].DeadLetter(t.Context(), failure), errors.ErrUnsupported)
+	wantCount(t, remote, 1)
 }
 
 func TestTheOriginalStaysUntilItsCopyIsConfirmed(t *testing.T) {
@@ -113,9 +117,7 @@ func TestTheOriginalStaysUntilItsCopyIsConfirmed(t *testing.T) {
 	wantCount(t, remote.DeadLetter, 1)
 
 	remote.DeadLetter.Delete()
-	if err := held[1].DeadLetter(t.Context(), failure); err == nil || errors.Is(err, transport.ErrLeaseLost) {
-		t.Errorf("with the dead-letter queue gone, got %v", err)
-	}
+	wantError(t, held[1].DeadLetter(t.Context(), failure), errors.ErrUnsupported, remote.DeadLetter.Name)
 	wantCount(t, remote, 1)
 }
 

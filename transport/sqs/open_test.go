@@ -1,7 +1,9 @@
 package sqs_test
 
 import (
+	"context"
 	"errors"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -9,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/sqsserver"
@@ -56,6 +59,7 @@ func TestSetupMistakesNameTheirRemedy(t *testing.T) {
 	}{
 		{opts: transport.Options{Queue: "absent"}, remedy: "create: true"},
 		{opts: transport.Options{Queue: "absent", Create: true, Passive: true}, remedy: "does not exist"},
+		{opts: transport.Options{Queue: "absent"}, remedy: "allow sqs:GetQueueUrl"},
 		{opts: transport.Options{Queue: "two words"}, remedy: "letters, digits"},
 		{opts: transport.Options{Queue: "https://sqs.eu-west-1.amazonaws.com/1/q"}, remedy: "use sqs://eu-west-1"},
 		{opts: transport.Options{Queue: remote.Name, Exclusive: true}, remedy: "use a FIFO queue and drop order.key, or set `order.scope: process`"},
@@ -82,6 +86,26 @@ func TestNoCredentialsIsASetupMistake(t *testing.T) {
 	})
 	_, err := sqs.New(awssqs.New(options)).Open(t.Context(), transport.Options{Queue: "any"})
 	wantError(t, err, transport.ErrSetup, "no AWS credentials")
+}
+
+// failingRole answers every request for credentials with an HTTP status.
+type failingRole int
+
+func (status failingRole) GetMetadata(context.Context, *imds.GetMetadataInput, ...func(*imds.Options)) (*imds.GetMetadataOutput, error) {
+	response := &smithyhttp.Response{Response: &http.Response{StatusCode: int(status)}}
+	return nil, &smithyhttp.ResponseError{Response: response, Err: errors.New("no credentials")}
+}
+
+func TestABusyCredentialSourceIsAnOutage(t *testing.T) {
+	t.Parallel()
+	for status, setup := range map[failingRole]bool{404: true, 429: false, 503: false} {
+		options := sqsserver.Shared(t).Client().Options()
+		options.Credentials = ec2rolecreds.New(func(o *ec2rolecreds.Options) { o.Client = status })
+		_, err := sqs.New(awssqs.New(options)).Open(t.Context(), transport.Options{Queue: "any"})
+		if err == nil || errors.Is(err, transport.ErrSetup) != setup {
+			t.Errorf("HTTP %d gave %v", status, err)
+		}
+	}
 }
 
 func TestAnOutageAtOpenIsNoSetupMistake(t *testing.T) {

@@ -118,8 +118,11 @@ func (q *queue) bury(m *types.Message, f transport.Failure) error {
 	if added && malformed(err) { // the queue's size limit may be lower than was known
 		noted, err = false, send(copyOf(m))
 	}
+	if refusedForGood(err) {
+		err = fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
+	}
 	if err != nil {
-		return unsupportedIfDenied(fmt.Errorf("send to dead-letter queue %q: %w", q.dead.name(), err))
+		return fmt.Errorf("send to dead-letter queue %q: %w", q.dead.name(), err)
 	}
 	if !noted {
 		q.logger.Warn("the dead letter had no room for its reason", "id", n.ID, "reason", f.Reason)
