@@ -6,6 +6,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
@@ -13,6 +14,9 @@ import (
 
 // createdReceiveLimit is far above any usual attempt limit, because hand-backs count too.
 const createdReceiveLimit = "100"
+
+// createWait is how long AWS says to leave a new queue before using it.
+const createWait = time.Second
 
 // createSource makes the queue, with a RedrivePolicy if its dead-letter queue is of the same kind.
 func (s *survey) createSource(ctx context.Context) error {
@@ -61,5 +65,10 @@ func (s *survey) create(ctx context.Context, name string, settings attributes) (
 	if err != nil {
 		return nil, explain(err, "sqs:CreateQueue", name)
 	}
-	return &remote{client: s.client, url: *out.QueueUrl, maxBytes: maxBytes}, nil
+	select {
+	case <-time.After(createWait):
+		return &remote{client: s.client, url: *out.QueueUrl, maxBytes: maxBytes}, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
