@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
-	"sync"
 	"testing"
 
 	"github.com/drover/drover/internal/testserver"
@@ -79,24 +78,14 @@ func ConnectionString(addr string, rights Rights) string {
 // Token returns what the server takes for an Entra ID token.
 func Token(rights Rights) string { return "entra:" + string(rights) }
 
-var shared struct {
-	once   sync.Once
-	server *Server
-	err    error
-}
+var shared = testserver.Shared[*Server]{Name: "Service Bus", Start: Start}
 
 // Shared returns the test binary's one server, starting it on first use. It
 // skips the test if no servers are installed. TestMain calls [StopShared].
 func Shared(t testing.TB) *Server {
 	t.Helper()
-	shared.once.Do(func() { shared.server, shared.err = Start() })
-	testserver.Require(t, "Service Bus", shared.err)
-	return shared.server
+	return shared.Get(t)
 }
 
 // StopShared ends the shared server, if it was started.
-func StopShared() {
-	if shared.server != nil {
-		shared.server.Stop()
-	}
-}
+func StopShared() { shared.Stop() }

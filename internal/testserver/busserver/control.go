@@ -76,6 +76,17 @@ func (s *Server) Throttle(entity string, operations int) error {
 	return s.control("throttle", command{Path: entity, Operations: operations}, nil)
 }
 
+// RefuseSends makes an entity refuse every message with an AMQP error condition.
+func (s *Server) RefuseSends(entity, condition string) error {
+	return s.control("refuseSends", command{Path: entity, Condition: condition}, nil)
+}
+
+// NumberAsPartition gives an empty queue the sequence numbers of a partitioned
+// one's second partition. Nothing else about it changes.
+func (s *Server) NumberAsPartition(queue string) error {
+	return s.control("numberAsPartition", command{Path: queue}, nil)
+}
+
 // RevokeLocks makes a queue's message or session locks expire now. Their
 // holders are not told.
 func (s *Server) RevokeLocks(queue string) error {
@@ -103,6 +114,7 @@ type command struct {
 	Subscriptions []string            `json:"subscriptions,omitempty"`
 	Messages      []transport.Message `json:"messages,omitempty"`
 	Operations    int                 `json:"operations"`
+	Condition     string              `json:"condition,omitempty"`
 }
 
 type encodedSpec struct {

@@ -34,6 +34,12 @@ const commands = {
   throttle({ path, operations = 0 }) {
     find(path).throttled = operations;
   },
+  refuseSends({ path, condition }) {
+    find(path).refusing = condition;
+  },
+  numberAsPartition({ path }) {
+    for (const { source } of family(path)) source.lastSequence = 2 ** 48;
+  },
   revokeLocks({ path }) {
     find(path).source.revokeLocks();
   },

@@ -1,6 +1,6 @@
 // The namespace: every entity, by its path.
 import { Queue } from './queue.js';
-import { busy, notAllowed, notFound } from './refusal.js';
+import { busy, closed, notAllowed, notFound } from './refusal.js';
 import { SessionQueue } from './sessions.js';
 
 const DEFAULTS = { lock: 60_000, maxDeliveries: 10, sessions: false, duplicateDetection: false };
@@ -11,6 +11,7 @@ const entities = new Map();
 class Entity {
   links = new Set();
   throttled = 0; // how many more operations to refuse
+  refusing = undefined; // the condition that every send is refused with
   #seen = new Set();
 
   constructor(path, spec, { source, targets }) {
@@ -29,6 +30,7 @@ class Entity {
   // and reported as sent.
   send(messages) {
     if (!this.targets) throw notAllowed(`'${this.path}' takes no sends.`);
+    if (this.refusing) throw closed(this.refusing);
     for (const queue of this.targets) messages.forEach((message) => queue.check(message));
     return messages.map((message) => {
       if (this.spec.duplicateDetection && message.id !== undefined) {

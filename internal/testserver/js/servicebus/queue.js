@@ -13,7 +13,7 @@ export class Queue {
   totals = { completed: 0, released: 0, renewals: 0 };
   scheduled = 0;
   #ready = new Heap();
-  #sequence = 0;
+  lastSequence = 0;
 
   // A queue with no deadLetters is itself a dead-letter sub-queue.
   constructor(spec, deadLetters) {
@@ -25,7 +25,7 @@ export class Queue {
   check() {}
 
   add(message) {
-    const entry = { message, sequence: ++this.#sequence, enqueuedAt: Date.now(), deliveries: 0 };
+    const entry = { message, sequence: ++this.lastSequence, enqueuedAt: Date.now(), deliveries: 0 };
     this.log.add(entry);
     if (message.scheduledAt > entry.enqueuedAt) {
       entry.scheduled = true;

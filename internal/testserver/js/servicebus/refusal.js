@@ -19,6 +19,7 @@ export const detached = () => new Refusal(500, 'amqp:link:detach-forced', 'The l
 export const notFound = (path) => new Refusal(404, 'amqp:not-found', `The messaging entity '${path}' could not be found.`);
 export const notAllowed = (why) => new Refusal(400, 'amqp:not-allowed', why);
 export const tooLarge = (what) => new Refusal(403, 'amqp:link:message-size-exceeded', `${what} is too large.`);
+export const closed = (condition) => new Refusal(403, condition, 'The entity takes no messages for now.');
 export const unauthorized = (why) => new Refusal(401, 'amqp:unauthorized-access', why);
 
 // attempt runs action and returns the Refusal it threw, if any.
