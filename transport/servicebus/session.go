@@ -41,7 +41,8 @@ func (s *session) serve() {
 	s.locked(renewedExpiry(s.LockedUntil()))
 	turnOver := time.Now().Add(s.pool.conn.timing.turn)
 	next := s.fetch()
-	arrived := s.await(next)
+	// A session is only granted if it has a message, however long that takes to arrive.
+	arrived := s.await(next, s.pool.conn.timing.silence)
 	for arrived.message != nil {
 		next = s.fetch() // overlaps with the handler
 		if !s.handOut(arrived.message) {
@@ -56,7 +57,7 @@ func (s *session) serve() {
 		case arrived = <-next:
 		default:
 			s.pool.update(func() { s.pool.busy-- })
-			arrived = s.await(next)
+			arrived = s.await(next, sessionIdle)
 			s.pool.update(func() { s.pool.busy++ })
 		}
 	}
@@ -85,10 +86,10 @@ func (s *session) fetch() <-chan fetched {
 	return result
 }
 
-func (s *session) await(next <-chan fetched) (arrived fetched) {
+func (s *session) await(next <-chan fetched, patience time.Duration) (arrived fetched) {
 	select {
 	case arrived = <-next:
-	case <-time.After(sessionIdle):
+	case <-time.After(patience):
 	case <-s.ctx.Done():
 	}
 	return arrived
