@@ -32,8 +32,8 @@ type timing struct {
 
 var defaultTiming = timing{silence: 30 * time.Second, attach: 15 * time.Second, turn: 10 * time.Second}
 
-// connection is a client and the links made on it. It is never mended: after
-// a failure it ends, with all its links and their locks, and the queue makes another.
+// connection is a client and the links made on it. It is never mended: when
+// it fails it ends, with all its links and their locks, and the queue makes another.
 type connection struct {
 	client *azservicebus.Client
 	timing timing

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"net/http"
 	"regexp"
 
@@ -58,11 +57,20 @@ func (e entity) attach(ctx context.Context, client *azservicebus.Client, sub azs
 	if err != nil {
 		return nil, err
 	}
-	if _, err := peek(ctx, r, math.MaxInt64, 1); err != nil {
+	if err := ping(ctx, r); err != nil {
 		hangUp(r)
 		return nil, err
 	}
 	return r, nil
+}
+
+// ping makes the broker answer. It peeks from the start, because a number past
+// the end could name a partition that does not exist.
+func ping(ctx context.Context, r *azservicebus.Receiver) error {
+	if _, err := peek(ctx, r, 0, 1); !errors.Is(err, errUndecodable) {
+		return err
+	}
+	return nil
 }
 
 func peek(ctx context.Context, r *azservicebus.Receiver, from int64, limit int) ([]*azservicebus.ReceivedMessage, error) {

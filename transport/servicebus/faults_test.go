@@ -135,6 +135,56 @@ func TestReplacingAQuietLinkKeepsItsLocks(t *testing.T) {
 	eventually(t, "the old links to close", func() bool { return r.counts().Links == 1 })
 }
 
+func TestAnOldLinkIsReplacedAndKeepsItsLocks(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, busserver.Spec{})
+	q := r.open()
+	r.send("", "a")
+	d := r.expect(q, "a")
+	old := d.Receipt.(*receipt).holder.(*link)
+	old.born = old.born.Add(-maxLinkAge)
+	r.send("", "b")
+	if r.expect(q, "b").Receipt.(*receipt).holder == holder(old) {
+		t.Error("the old link still receives")
+	}
+	check(t, d.Ack(r.ctx))
+}
+
+func TestOneDeadLinkSparesTheOthersLocks(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, busserver.Spec{})
+	q := r.open()
+	r.send("", "a")
+	d := r.expect(q, "a")
+	pool := &q.conn.pool
+	check(t, pool.grow(r.ctx))
+	hangUp(pool.idle[1].Receiver)
+	if _, err := q.Receive(r.ctx, 1); err == nil {
+		t.Fatal("a closed link received")
+	}
+	check(t, d.Ack(r.ctx))
+}
+
+func TestASessionWaitsForASlowFirstMessage(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, busserver.Spec{Sessions: true})
+	b, proxy := r.proxy()
+	q := r.openWith(b, transport.Options{})
+	r.send("group", "a")
+	proxy.SetLatency(200 * time.Millisecond)
+	_, err := q.Receive(r.ctx, 1) // only a probe
+	check(t, err)
+	check(t, q.conn.sessions.accept(1))
+	eventually(t, "the session to be granted", func() bool { return r.counts().Sessions == 1 })
+	proxy.SetLatency(2 * sessionIdle)
+	defer proxy.SetLatency(0)
+	select {
+	case <-q.conn.sessions.offers:
+	case <-time.After(patience):
+		t.Error("the session was given up before its message came")
+	}
+}
+
 func TestSilentBrokerIsAnOutage(t *testing.T) {
 	eachKind(t, func(t *testing.T, r *rig) {
 		b, proxy := r.proxy()

@@ -3,7 +3,6 @@ package servicebus
 import (
 	"context"
 	"errors"
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,6 +17,10 @@ const (
 	// maxLinks is how many receives may overlap. A link serves one at a time,
 	// and each takes a round trip.
 	maxLinks = 8
+	// maxLinkAge is how long a link receives. Azure detaches what is idle for ten
+	// minutes, as a link's management half is until the first renewal, and that
+	// can come most of maxLock after the link's last receive.
+	maxLinkAge = 4 * time.Minute
 
 	// Between receives, the SDK hands back whatever unused credit brings in.
 	// So under a backlog a receive waits for all it asked for, and returns the
@@ -44,6 +47,7 @@ type pool struct {
 type link struct {
 	*azservicebus.Receiver
 	lifetime
+	born    time.Time
 	heard   time.Time
 	users   atomic.Int64
 	renewed atomic.Bool
@@ -71,7 +75,7 @@ func (p *pool) grow(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		l := &link{Receiver: receiver, lifetime: p.conn.keep(receiver), heard: time.Now()}
+		l := &link{Receiver: receiver, lifetime: p.conn.keep(receiver), born: time.Now(), heard: time.Now()}
 		l.users.Store(1)
 		p.put(l)
 		return nil
@@ -102,7 +106,7 @@ func (p *pool) pop() *link {
 	for len(p.idle) > 0 {
 		l := p.idle[len(p.idle)-1]
 		p.idle = p.idle[:len(p.idle)-1]
-		if !l.ended() && time.Since(l.heard) < p.conn.timing.silence {
+		if !l.ended() && time.Since(l.heard) < p.conn.timing.silence && time.Since(l.born) < maxLinkAge {
 			return l
 		}
 		p.conn.spawn(l.retire)
@@ -129,7 +133,7 @@ func (p *pool) probe(ctx context.Context) error {
 	ctx, cancel := l.bound(ctx, p.conn.timing.attach)
 	defer cancel()
 	start := time.Now()
-	_, err = peek(ctx, l.Receiver, math.MaxInt64, 1)
+	err = ping(ctx, l.Receiver)
 	// A deadline that came early is the caller's, and says nothing of the link.
 	if hasCode(err, azservicebus.CodeConnectionLost) || time.Since(start) >= p.conn.timing.attach {
 		p.conn.end()
@@ -170,7 +174,11 @@ func (p *pool) receive(ctx context.Context, limit int) ([]*transport.Delivery, e
 	case err == nil: // how the SDK reports a dead link
 		err = errConnectionLost
 	}
-	p.conn.end()
+	// The SDK does not say whether the connection went too. If it did not, the
+	// other links still have their locks.
+	l.end()
+	p.conn.retireSenders()
+	p.q.doubt(p.conn)
 	return nil, err
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 	"github.com/Azure/go-amqp"
@@ -52,6 +53,15 @@ func (c *connection) liveSender(to string) *sender {
 		return s.(*sender)
 	}
 	return nil
+}
+
+// retireSenders makes later sends attach anew, and lets those under way finish.
+func (c *connection) retireSenders() {
+	for to := range c.senders.Range {
+		if s, ok := c.senders.LoadAndDelete(to); ok {
+			time.AfterFunc(requestTimeout, s.(*sender).end)
+		}
+	}
 }
 
 // withSender makes one request on the link to a queue. A refusal that no
