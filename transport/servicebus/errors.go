@@ -38,6 +38,10 @@ func isMissing(err error) bool {
 	return hasCode(err, azservicebus.CodeNotFound) || hasCondition(err, amqp.ErrCondNotFound)
 }
 
+func isDisabled(err error) bool { return hasCondition(err, "com.microsoft:entity-disabled") }
+
+func isFull(err error) bool { return hasCondition(err, amqp.ErrCondResourceLimitExceeded) }
+
 func isUnauthorized(err error) bool { return hasCode(err, azservicebus.CodeUnauthorizedAccess) }
 
 // needsSessions recognises how a session entity refuses a plain receiver. The
@@ -63,7 +67,7 @@ func explain(name string, err error) error {
 		return fmt.Errorf("%w: %s: it does not exist; create it, or set `create: true`: %w", transport.ErrNoQueue, name, err)
 	case isUnauthorized(err):
 		remedy = "the login was refused; check the key, and grant the Listen right (the Azure Service Bus Data Receiver role)"
-	case hasCondition(err, "com.microsoft:entity-disabled"):
+	case isDisabled(err):
 		remedy = "it is disabled; set its status to Active"
 	case hasCondition(err, amqp.ErrCondNotAllowed):
 		remedy = "it cannot be used so; name a queue, or TOPIC/subscriptions/NAME, that does not forward its messages"

@@ -94,7 +94,7 @@ func (q *queue) survey(ctx context.Context, opts transport.Options) error {
 			q.info.Retry = transport.RetryByCopy
 		case isUnauthorized(err):
 			lacks = append(lacks, "the Send right (the Azure Service Bus Data Sender role), so a failed message waits in the worker instead of the queue")
-		case !hasCondition(err, "com.microsoft:entity-disabled"):
+		case !isDisabled(err):
 			return explain(q.info.Name, err)
 		default:
 			q.info.Warnings = append(q.info.Warnings, "sending to "+q.info.Name+" is disabled, so a failed message waits in the worker; set its status to Active")

@@ -157,8 +157,10 @@ func (r *receipt) DeadLetter(ctx context.Context, f transport.Failure) error {
 		for name, value := range f.Headers() {
 			out.ApplicationProperties[name] = value
 		}
-		// A copy that is refused for good leaves the sub-queue, which is always there.
-		if err := r.move(ctx, r.q.deadLetter, out); !errors.Is(err, errors.ErrUnsupported) {
+		// A copy that is refused until someone steps in leaves the sub-queue, which is always there.
+		err := r.move(ctx, r.q.deadLetter, out)
+		refused := errors.Is(err, errors.ErrUnsupported) || isFull(err) || isDisabled(err)
+		if !refused || r.copiedTo == r.q.deadLetter {
 			return err
 		}
 	}

@@ -22,6 +22,8 @@ const (
 	// sweepQuiet is how long a sweep waits for a letter before it checks that
 	// the letter is still there.
 	sweepQuiet = 2 * time.Second
+	// partitionSpan is how many sequence numbers a partition has. The bits above name the partition.
+	partitionSpan = 1 << 48
 )
 
 // Sweep implements [transport.Sweeper]. The sub-queue is always swept, because
@@ -55,12 +57,14 @@ func (q *queue) Sweep(ctx context.Context, spec transport.Sweep) error {
 			return explain("the dead letters in "+s.entity.String(), err)
 		}
 	}
+	var missed error
 	for _, s := range sweeps {
 		if err := s.run(ctx); err != nil {
 			return err
 		}
+		missed = errors.Join(missed, s.missed)
 	}
-	return nil
+	return missed
 }
 
 // sweep is a pass over one dead-letter queue.
@@ -74,6 +78,8 @@ type sweep struct {
 	end int64
 	// pending holds the letters still to deal with, and whether each is already chosen.
 	pending map[int64]bool
+	// missed says that the pass may not have found every letter.
+	missed error
 }
 
 func (s *sweep) begin(ctx, life context.Context, c *connection) error {
@@ -109,19 +115,52 @@ func (s *sweep) begin(ctx, life context.Context, c *connection) error {
 
 // look peeks at each letter, which takes no lock.
 func (s *sweep) look(ctx context.Context, visit func(*azservicebus.ReceivedMessage) error) error {
-	for from := int64(0); from < s.end; {
+	found, next := 0, int64(0)
+	for from := int64(-1); from < next && next < s.end; {
+		from = next
 		page, err := peek(ctx, s.link.Receiver, from, sweepPage)
-		if err != nil || len(page) == 0 {
+		if err != nil {
 			return err
 		}
 		for _, m := range page {
-			if from = *m.SequenceNumber + 1; from > s.end || !s.ours(m) {
+			n := *m.SequenceNumber
+			if next = max(next, n+1); n < from || n >= s.end {
+				continue
+			}
+			if s.sub != mainQueue || m.State == azservicebus.MessageStateActive {
+				found++
+			}
+			if !s.ours(m) {
 				continue
 			}
 			if err := visit(m); err != nil {
 				return err
 			}
 		}
+	}
+	if s.pending == nil && max(next, s.end) > partitionSpan {
+		s.missed = s.checkCount(ctx, found)
+	}
+	return nil
+}
+
+// checkCount is for a partitioned entity, whose sequence numbers have no one
+// order, so that peeking can pass letters by.
+func (s *sweep) checkCount(ctx context.Context, found int) error {
+	depth := unknownDepth
+	if manager := s.q.broker.Admin; manager != nil {
+		depth, _ = s.entity.depth(ctx, manager) // unknown after an error
+	}
+	count := depth.Dead
+	if s.sub == mainQueue {
+		count = depth.Ready
+	}
+	switch {
+	case count == transport.Unknown:
+		return fmt.Errorf("%s is partitioned, so it may have more dead letters than the %d found; "+
+			"grant the Manage right to check, or repeat a redrive or purge until it finds none", s.entity, found)
+	case count > found:
+		return fmt.Errorf("%s is partitioned, and only %d of its %d dead letters were found; repeat a redrive or purge to reach the rest", s.entity, found, count)
 	}
 	return nil
 }

@@ -123,3 +123,33 @@ func TestNamedDeadLetterQueue(t *testing.T) {
 		t.Errorf("the sub-queue should have the letter: %+v", c)
 	}
 }
+
+func TestPartitionedSweepIsCheckedOrSaysItIsNot(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, busserver.Spec{})
+	check(t, r.server.NumberAsPartition(r.name))
+	q := r.open()
+	r.kill(q, "a", "b")
+	if l := r.letters(q); len(l) != 2 {
+		t.Errorf("the dead letters are %+v", l)
+	}
+	blind := r.openWith(newBroker(t, busserver.ConnectionString(r.server.Addr(), busserver.ListenSend)), transport.Options{})
+	redrive := transport.Sweep{Action: transport.Redrive, Choose: all}
+	if err := blind.Sweep(r.ctx, redrive); err == nil || !strings.Contains(err.Error(), "partitioned") || r.counts().Dead != 0 {
+		t.Errorf("the redrive gave %v and left %+v", err, r.counts())
+	}
+	check(t, blind.Sweep(r.ctx, redrive))
+}
+
+func TestFullOrDisabledDeadLetterQueueLeavesTheSubQueue(t *testing.T) {
+	t.Parallel()
+	r, dead := newRig(t, busserver.Spec{}), newRig(t, busserver.Spec{})
+	q := r.openWith(newBroker(t, r.server.URL()), transport.Options{DeadLetter: dead.name})
+	for i, condition := range []string{"amqp:resource-limit-exceeded", "com.microsoft:entity-disabled"} {
+		check(t, r.server.RefuseSends(dead.name, condition))
+		r.kill(q, "a")
+		if c := r.counts(); c.Dead != i+1 {
+			t.Errorf("after %s the queue has %+v", condition, c)
+		}
+	}
+}
