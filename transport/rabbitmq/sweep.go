@@ -25,12 +25,9 @@ const (
 
 type sweep struct {
 	transport.Sweep
-	q  *queue
-	ch *channel
-	// limited says that the dead-letter queue may have a delivery limit, which
-	// each look brings nearer. Letters that were seen before are then renewed.
-	limited bool
-	pages   int
+	q     *queue
+	ch    *channel
+	pages int
 }
 
 // step is a letter to ack, once its copy, if any, is confirmed.
@@ -83,8 +80,7 @@ func (s *sweep) open(c *conn) (*channel, error) {
 		return nil, err
 	}
 	// Declaring a queue that exists changes nothing, and succeeds only if it has these arguments.
-	s.limited = c.declare(s.q.deadLetter, deadLetterArgs()) != nil
-	if s.limited && !s.q.helpers.mayPublish && limitsByDefault(c) {
+	if !s.q.helpers.mayPublish && limitsByDefault(c) && c.declare(s.q.deadLetter, deadLetterArgs()) != nil {
 		return nil, fmt.Errorf("%w: looking at %q counts against any delivery limit it has, and this login could not renew a letter near it; "+
 			"grant the write right on amq.default", errors.ErrUnsupported, s.q.deadLetter)
 	}
@@ -188,7 +184,8 @@ func (s *sweep) choose(ctx, grace context.Context, page []amqp.Delivery) (steps 
 		case next.chosen && s.Action == transport.Redrive:
 			next.copy = newParcel(s.q.name, copyOf(m, s.q.name))
 		case next.chosen:
-		case s.limited && s.q.helpers.mayPublish && m.Redelivered && earlierDeliveries(m) > 0:
+		case s.q.helpers.mayPublish && m.Redelivered && earlierDeliveries(m) > 0:
+			// Each look counts against a delivery limit, which a policy can set unseen on any queue.
 			renewed, fitErr := s.q.letterOf(m, failureOf(m))
 			if fitErr != nil {
 				continue

@@ -2,6 +2,8 @@ package rabbitmq_test
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"strconv"
 	"testing"
 
@@ -39,6 +41,23 @@ func TestLookingNeverExhaustsADeliveryLimit(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestLookingNeverExhaustsAPolicysLimit(t *testing.T) {
+	s := sharedSite(t)
+	if os.Getenv(rabbitserver.URLVariable) != "" {
+		t.Skip("setting a policy needs the suite's own broker")
+	}
+	c := s.open(0)
+	_, err := s.server.Eval(fmt.Sprintf(
+		`ok = rabbit_policy:set(<<"/">>, <<%q>>, <<"^%[1]s">>, [{<<"delivery-limit">>, 2}], 0, <<"queues">>, <<"test">>)`, s.name))
+	must(t, err)
+	s.side(".dlq").fill(3)
+	for look := range 8 {
+		if n := len(c.list()); n != 3 {
+			t.Fatalf("look %d found %d letters", look+1, n)
+		}
 	}
 }
 
