@@ -16,6 +16,9 @@ import (
 const (
 	// ackLinger is the longest that an ack waits for others to share its frame.
 	ackLinger = time.Millisecond
+	// stragglerLinger is how long it waits for an earlier delivery to finish.
+	// Under load most are only a moment behind, and each frame costs the broker.
+	stragglerLinger = 20 * time.Millisecond
 
 	// The broker's end of a channel passes only burstFrames settlements at a
 	// time to a quorum queue, and forgets the rest if it closes. No reply shows
@@ -59,6 +62,7 @@ type entry struct {
 	tag     uint64
 	place   *list.Element // nil once out of the ledger
 	outcome outcome
+	passed  time.Time // when a flush first had to leave it behind
 }
 
 type outcome uint8
@@ -163,27 +167,36 @@ func (ch *channel) run(closed <-chan *amqp.Error) {
 	defer linger.Stop()
 	lingering := true
 	for {
-		overdue := false
+		urgency := whenWorthIt
 		select {
 		case <-ch.wake:
 		case <-linger.C:
-			overdue, lingering = true, false
+			urgency, lingering = lingered, false
 		case reason := <-closed:
 			ch.cause = fmt.Errorf("the link to RabbitMQ ended: %w", cmp.Or(reason, amqp.ErrClosed))
 			return
 		}
-		if waiting := ch.flush(overdue); waiting > 0 && !lingering {
+		if waiting := ch.flush(urgency); waiting > 0 && !lingering {
 			linger.Reset(ackLinger)
 			lingering = true
 		}
 	}
 }
 
-// flush sends what is due, or everything, and returns how many still wait.
-func (ch *channel) flush(all bool) (waiting int) {
+// urgency is how much a flush must send.
+type urgency int
+
+const (
+	whenWorthIt urgency = iota
+	lingered
+	everything
+)
+
+// flush sends what is due, and returns how many still wait.
+func (ch *channel) flush(u urgency) (waiting int) {
 	ch.writing.Lock()
 	defer ch.writing.Unlock()
-	ch.frames, waiting = ch.plan(ch.frames[:0], all)
+	ch.frames, waiting = ch.plan(ch.frames[:0], u)
 	if len(ch.frames) > 0 {
 		now := time.Now()
 		if now.Sub(ch.lastSent) > burstGrace {
@@ -203,10 +216,10 @@ func (ch *channel) flush(all bool) (waiting int) {
 }
 
 // plan takes the settlements that are due out of the ledger, as frames in tag order.
-func (ch *channel) plan(frames []frame, all bool) (_ []frame, waiting int) {
+func (ch *channel) plan(frames []frame, u urgency) (_ []frame, waiting int) {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
-	if n := len(ch.queued); !all && n < ch.batch && n < ch.ledger.Len() {
+	if n := len(ch.queued); u == whenWorthIt && n < ch.batch && n < ch.ledger.Len() {
 		ch.wakeAt = ch.batch
 		return frames, n
 	}
@@ -224,7 +237,7 @@ func (ch *channel) plan(frames []frame, all bool) (_ []frame, waiting int) {
 	ch.queued = slices.DeleteFunc(ch.queued, func(e *entry) bool { return e.place == nil })
 
 	// The rest finished behind a delivery that is still held.
-	if all || ch.batch == 1 || len(ch.queued) >= 3*ch.batch {
+	if u == everything || ch.batch == 1 || len(ch.queued) >= 4*ch.batch || ch.stragglersDue() {
 		slices.SortFunc(ch.queued, func(a, b *entry) int { return cmp.Compare(a.tag, b.tag) })
 		for _, e := range ch.queued {
 			ch.ledger.Remove(e.place)
@@ -238,10 +251,21 @@ func (ch *channel) plan(frames []frame, all bool) (_ []frame, waiting int) {
 	return frames, len(ch.queued)
 }
 
+func (ch *channel) stragglersDue() bool {
+	now := time.Now()
+	for _, e := range slices.Backward(ch.queued) {
+		if !e.passed.IsZero() {
+			break
+		}
+		e.passed = now
+	}
+	return len(ch.queued) > 0 && now.Sub(ch.queued[0].passed) >= stragglerLinger
+}
+
 // finish sends what is queued and closes the channel, which hands back the rest.
 func (ch *channel) finish() error {
 	return ch.ask(func() error {
-		ch.flush(true)
+		ch.flush(everything)
 		// The round trip shows that the broker has read the burst.
 		if ch.sentBurst() && ch.Qos(1, 0, false) == nil {
 			select {

@@ -4,6 +4,8 @@ import (
 	"maps"
 	"math/rand/v2"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 // ledgerModel checks frames as the broker would read them.
@@ -25,11 +27,11 @@ func (m *ledgerModel) deliver() *entry {
 	return e
 }
 
-func (m *ledgerModel) finish(e *entry, o outcome, overdue bool) {
+func (m *ledgerModel) finish(e *entry, o outcome, u urgency) {
 	e.outcome = o
 	m.ch.queued = append(m.ch.queued, e)
-	frames, waiting := m.ch.plan(nil, overdue)
-	if overdue && waiting > 0 {
+	frames, waiting := m.ch.plan(nil, u)
+	if u == everything && waiting > 0 {
 		m.t.Fatalf("%d overdue settlements still wait", waiting)
 	}
 	m.frames += len(frames)
@@ -58,7 +60,7 @@ func TestFramesSettleExactlyWhatFinished(t *testing.T) {
 				running = append(running, m.deliver())
 			}
 			i := random.IntN(len(running))
-			m.finish(running[i], []outcome{acked, acked, acked, requeued}[random.IntN(4)], random.IntN(30) == 0)
+			m.finish(running[i], []outcome{acked, acked, acked, requeued}[random.IntN(4)], urgency(max(random.IntN(30)-27, 0)))
 			running = append(running[:i], running[i+1:]...)
 		}
 		if len(m.unsettled) > 0 || m.ch.ledger.Len() > 0 {
@@ -76,10 +78,22 @@ func TestAcksSlightlyOutOfOrderShareFrames(t *testing.T) {
 			running = append(running, m.deliver())
 		}
 		for _, i := range random.Perm(64) {
-			m.finish(running[i], acked, false)
+			m.finish(running[i], acked, whenWorthIt)
 		}
 	}
 	if m.frames > 640 {
 		t.Fatalf("6,400 acks took %d frames", m.frames)
 	}
+}
+
+func TestAnAckBehindASlowMessageGoesAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newLedgerModel(t, 512)
+		m.deliver()
+		m.finish(m.deliver(), acked, lingered)
+		time.Sleep(stragglerLinger)
+		if frames, _ := m.ch.plan(nil, lingered); m.frames != 0 || len(frames) != 1 || frames[0] != (frame{tag: 2}) {
+			t.Errorf("%d frames at once, then %+v", m.frames, frames)
+		}
+	})
 }

@@ -61,7 +61,7 @@ func (q *queue) getSuspect(c *conn) (err error) {
 		s.channel.Store(ch)
 	}
 	err = ch.ask(func() error {
-		ch.flush(true) // a suspect that was just released is next
+		ch.flush(everything) // a suspect that was just released is next
 		message, found, err := ch.Get(from.name, false)
 		if found {
 			if r := q.newReceipt(ch, &message); ch.track(&r.entry, message.DeliveryTag) {

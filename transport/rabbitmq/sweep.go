@@ -70,7 +70,7 @@ func (q *queue) Sweep(ctx context.Context, spec transport.Sweep) error {
 // it has returned, and the next sweep could find the queue empty.
 func (s *sweep) close() error {
 	return cmp.Or(s.ch.ask(func() error {
-		s.ch.flush(true)
+		s.ch.flush(everything)
 		return s.ch.Nack(0, true, true)
 	}), s.ch.finish())
 }
