@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/drover/drover/idempotency"
 	"github.com/drover/drover/internal/backoff"
 	"github.com/drover/drover/internal/coalesce"
@@ -81,43 +83,58 @@ func (cs *claims) claimAfterRecords(ctx context.Context, batch []idempotency.Cla
 	return cs.config.Store.Claim(ctx, batch)
 }
 
-// take asks for a key until the store answers or ctx ends.
-func (cs *claims) take(ctx context.Context, key string, fingerprint uint64) (c *claim, record idempotency.Record, ok bool) {
+func (cs *claims) newClaim(job *Job) *claim {
 	var owner [32]byte
-	c = &claim{claims: cs}
+	c := &claim{claims: cs}
 	c.Store = cs.config.Store
 	c.Claim = idempotency.Claim{
-		Scope:       cs.config.Scope,
-		Key:         key,
-		Owner:       string(strconv.AppendUint(append(owner[:0], cs.prefix...), cs.serial.Add(1), 36)),
-		Fingerprint: fingerprint,
-		TTL:         cs.config.ClaimTTL,
-		Retention:   cs.config.Retention,
+		Scope:     cs.config.Scope,
+		Key:       job.key,
+		Owner:     string(strconv.AppendUint(append(owner[:0], cs.prefix...), cs.serial.Add(1), 36)),
+		TTL:       cs.config.ClaimTTL,
+		Retention: cs.config.Retention,
 	}
-	ok = persist(ctx, func() bool {
-		asked := time.Now()
-		var err error
-		record, err = cs.claiming.Do(c.Claim)
-		c.lease.grant(asked, c.safeUntil(asked))
-		return err == nil
-	})
-	c.tally = record.Tally
-	return c, record, ok
+	if cs.config.CompareBodies {
+		c.Claim.Fingerprint = xxhash.Sum64(job.view.Body) | 1 // zero means none
+	}
+	return c
 }
 
-// claim is a key that this worker holds.
+// claim is this worker's bid for a key, and then its hold on it.
 type claim struct {
 	idempotency.Held
 	claims *claims
 	lease  lease
-	ctx    lazyContext       // ends when the claim is lost
-	tally  idempotency.Tally // as it was when the key was claimed
-	struck atomic.Bool
+	ctx    lazyContext // ends when the claim is lost
+	// Record is the store's answer, once answered.
+	idempotency.Record
+	answered bool
+	struck   atomic.Bool
+}
+
+// ask makes one bid, and calls then whether or not the store answered.
+func (c *claim) ask(then func()) {
+	asked := time.Now()
+	c.lease.grant(asked, c.safeUntil(asked))
+	c.claims.claiming.Add(c.Claim, func(record idempotency.Record, err error) {
+		c.Record, c.answered = record, err == nil
+		then()
+	})
+}
+
+// await bids until the store has answered or ctx ends.
+func (c *claim) await(ctx context.Context) bool {
+	return c.answered || persist(ctx, func() bool {
+		done := make(chan struct{})
+		c.ask(func() { close(done) })
+		<-done
+		return c.answered
+	})
 }
 
 func (c *claim) renew(time.Time) (time.Time, error) {
 	renewal := c.Claim
-	renewal.Tally = c.tally
+	renewal.Tally = c.Tally
 	if c.struck.Load() {
 		renewal.Tally.Strikes++
 	}
@@ -144,17 +161,25 @@ func (c *claim) strike() error {
 	return err
 }
 
-// complete records the work as done, and waits out a store outage to do so.
-// If the drain timeout comes first, an ack is still the best guard against a repeat.
-func (c *claim) complete() {
-	c.lease.suspend()
-	done, err := c.claims.completing.Do(c.Claim)
-	for err != nil && backoff.Sleep(c.claims.env.Patience, recordRetry) {
-		done, err = c.claims.completing.Do(c.Claim)
-	}
-	if !done {
-		c.claims.env.Log.Warn("finished work was not recorded as done, so a duplicate may run", "key", printable(c.Claim.Key))
-	}
+// complete records the work as done and then calls next. It waits out a store
+// outage, but past the drain timeout an ack is still the best guard against a repeat.
+func (c *claim) complete(next func()) {
+	env := c.claims.env
+	c.claims.completing.Add(c.Claim, func(done bool, err error) {
+		if done {
+			env.Go(next)
+			return
+		}
+		env.Go(func() {
+			for err != nil && backoff.Sleep(env.Patience, recordRetry) {
+				done, err = c.claims.completing.Do(c.Claim)
+			}
+			if !done {
+				env.Log.Warn("finished work was not recorded as done, so a duplicate may run", "key", printable(c.Claim.Key))
+			}
+			next()
+		})
+	})
 }
 
 func (c *claim) release(tally idempotency.Tally) {

@@ -29,11 +29,11 @@ func (s *Settler) deadLetter(job *Job, outcome *Outcome) bool {
 	endSpan := s.Telemetry.traceDeadLetter(job, failure)
 	err := s.move(job, failure)
 	endSpan(err)
-	if c := job.dying; c != nil {
-		if job.dying = nil; err == nil {
-			c.tally = idempotency.Tally{} // a redrive starts afresh
+	if c := job.closing; c != nil {
+		if job.closing = nil; err == nil {
+			c.Tally = idempotency.Tally{} // a redrive starts afresh
 		}
-		c.release(c.tally)
+		c.release(c.Tally)
 	}
 	switch {
 	case err == nil:
@@ -48,11 +48,11 @@ func (s *Settler) deadLetter(job *Job, outcome *Outcome) bool {
 	return err == nil
 }
 
-// Exited settles a job whose handler ended its goroutine, as t.Fatal does. That
+// exited settles a job whose handler ended its goroutine, as t.Fatal does. That
 // skipped the rest of the chain, so nothing counted the attempt.
-func (s *Settler) Exited(job *Job) (finished bool) {
-	if job.dying = job.claim.Swap(nil); job.dying != nil {
-		job.dying.lease.suspend()
+func (s *Settler) exited(job *Job) (finished bool) {
+	if job.closing = job.claim.Swap(nil); job.closing != nil {
+		job.closing.lease.suspend()
 	}
 	job.history.Failures++
 	outcome := dead(ReasonPermanent, errors.New("the handler called runtime.Goexit"))

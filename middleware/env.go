@@ -30,6 +30,9 @@ type Env struct {
 	// OnPark is called when a job starts to wait off its slot.
 	OnPark func()
 
+	// Go runs work soon, on a goroutine that may block.
+	Go func(work func())
+
 	// Life is the context of calls to the broker and the store. A drain does
 	// not end it, so finished work is still settled.
 	Life context.Context

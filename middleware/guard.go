@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/drover/drover/idempotency"
 	"github.com/drover/drover/transport"
 )
@@ -29,28 +27,43 @@ type GuardConfig struct {
 	CompareBodies bool
 }
 
-// Guard runs a message only under a claim on its key, and records it as done
-// before it is acked.
+// Guard runs a message only under a claim on its key, and has it recorded as
+// done before it is acked.
 //
 // It claims before a slot is had and records after the slot is given back, so
-// no slot idles through a round trip to the store.
-func Guard(env *Env, config GuardConfig, next Step) Step {
-	claims := newClaims(env, config)
-	return func(ctx context.Context, job *Job) Outcome {
-		var fingerprint uint64
-		if config.CompareBodies {
-			fingerprint = xxhash.Sum64(job.view.Body) | 1 // zero means none
-		}
+// no slot idles through a round trip to the store. Usually no goroutine does either.
+type Guard struct{ claims *claims }
 
-		c, record, ok := claims.take(ctx, job.key, fingerprint)
-		switch {
-		case !ok:
+// NewGuard returns the guard of one consumer.
+func NewGuard(env *Env, config GuardConfig) *Guard { return &Guard{newClaims(env, config)} }
+
+// Begin has start run, after bidding for the job's key if nothing will come
+// between the start of the chain and the guard.
+func (g *Guard) Begin(job *Job, start func()) {
+	env := g.claims.env
+	if job.flaw != nil || job.Delivery.Receives > 1 || job.history.NotBefore.After(job.Received) {
+		env.Go(start)
+		return
+	}
+	job.bid = g.claims.newClaim(job)
+	job.bid.ask(func() { env.Go(start) })
+}
+
+// Step acts on the store's answer.
+func (g *Guard) Step(next Step) Step {
+	return func(ctx context.Context, job *Job) Outcome {
+		c := job.bid
+		if job.bid = nil; c == nil {
+			c = g.claims.newClaim(job)
+		}
+		switch ours := c.Claim.Fingerprint; {
+		case !c.await(ctx):
 			return interrupted
-		case record.State == idempotency.Busy:
+		case c.State == idempotency.Busy:
 			return busy(job)
-		case record.State == idempotency.Claimed:
+		case c.State == idempotency.Claimed:
 			return runClaimed(ctx, job, c, next)
-		case fingerprint != 0 && record.Fingerprint != 0 && fingerprint != record.Fingerprint:
+		case ours != 0 && c.Fingerprint != 0 && ours != c.Fingerprint:
 			return dead(ReasonConflict, errConflict)
 		}
 		return Outcome{Kind: Duplicate}
@@ -62,28 +75,29 @@ func runClaimed(ctx context.Context, job *Job, c *claim, next Step) Outcome {
 	// on its first delivery is new or redriven, and starts afresh.
 	storeCounts := job.env.Info.Retry != transport.RetryByCopy || job.env.Ordered
 	if storeCounts && job.Delivery.Receives > 1 {
-		job.history.Failures = max(job.history.Failures, c.tally.Failures)
+		job.history.Failures = max(job.history.Failures, c.Tally.Failures)
 	}
 
 	c.ctx.parent = idempotency.NewContext(ctx, &c.Held)
 	defer c.ctx.end()
 	job.claim.Store(c)
-	outcome := next(&c.ctx, job)
+	outcome := interrupted
+	if ctx.Err() == nil {
+		outcome = next(&c.ctx, job)
+	}
 	job.claim.Store(nil)
 
 	var tally idempotency.Tally
 	if outcome.Kind == Interrupted || outcome.reason == ReasonCrashed {
-		tally = c.tally // no handler has returned to clear it
+		tally = c.Tally // no handler has returned to clear it
 	}
 	if storeCounts {
 		tally.Failures = job.history.Failures
 	}
 	switch outcome.Kind {
-	case Done:
-		c.complete()
-	case Dead:
+	case Done, Dead:
 		c.lease.suspend()
-		c.tally, job.dying = tally, c
+		c.Tally, job.closing = tally, c
 	default:
 		c.release(tally)
 	}

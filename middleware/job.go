@@ -46,7 +46,11 @@ type Job struct {
 	ctx   lazyContext
 	phase atomic.Int32
 	lease lease
-	claim atomic.Pointer[claim]
+
+	// A job's claim is in one of these at a time.
+	bid     *claim                // asked for, before the guard's step
+	claim   atomic.Pointer[claim] // held and renewed
+	closing *claim                // to be completed before the ack, or released after the dead letter
 
 	view    payload.View
 	key     string
@@ -60,8 +64,6 @@ type Job struct {
 	onTrial   bool // it has the suspects' turn
 	cleared   bool // its handler has returned, so it crashes nothing
 	probing   bool // it has the breaker's leave to run
-	// dying is the claim that keeps its tally until it has been dead-lettered.
-	dying *claim
 }
 
 // NewJob starts to keep a delivery's lease. Handlers see the values of ctx.

@@ -151,7 +151,7 @@ func (q *Quarantine) Watch(next Step) Step {
 			}
 			defer q.floor.places.Release(1)
 		}
-		if c := job.claim.Load(); c != nil && c.tally.Lapses > 0 && evidence && c.strike() != nil {
+		if c := job.claim.Load(); c != nil && c.Tally.Lapses > 0 && evidence && c.strike() != nil {
 			return interrupted
 		}
 
@@ -172,7 +172,7 @@ func (q *Quarantine) losses(job *Job) (n int, proven bool) {
 		return 0, false
 	case c != nil:
 		// A claim lapses whether or not its message had started, so only the first counts.
-		return min(c.tally.Lapses, 1) + c.tally.Strikes, true
+		return min(c.Tally.Lapses, 1) + c.Tally.Strikes, true
 	case job.isolated:
 		return job.history.Losses, true
 	}

@@ -26,35 +26,54 @@ type Settler struct {
 	released released
 }
 
-// Run takes a job down the chain until it leaves this worker. It reports
-// whether the message is finished with, rather than due to come back.
-func (s *Settler) Run(job *Job) (finished bool) {
+// Run takes a job down the chain until it is settled, and then calls leave,
+// perhaps after it has returned. It tells leave whether the message is finished
+// with, rather than due to come back.
+func (s *Settler) Run(job *Job, leave func(finished bool)) {
+	returned := false
+	defer func() {
+		if !returned {
+			leave(s.exited(job))
+		}
+	}()
+	done, finished := s.pass(job)
+	returned = true
+
+	ack := func() { leave(s.insist(job, job.Delivery.Ack)) }
+	switch {
+	case !done:
+		leave(finished)
+	case job.closing != nil:
+		job.closing.complete(ack)
+	default:
+		ack()
+	}
+}
+
+// pass repeats the chain until the job is done, or has been settled some other way.
+func (s *Settler) pass(job *Job) (done, finished bool) {
 	s.released.recall(job)
 	outcome := Outcome{Kind: Deferred} // a message may arrive before it is due
 	for {
 		if s.await(job, outcome.Kind) {
 			// Its key goes on after a message that is left to the broker's own
 			// redrive, or those behind it would use up their receives with it.
-			return outcome.Kind == Dead
+			return false, outcome.Kind == Dead
 		}
-		if job.ctx.Err() != nil {
+		if job.ctx.Err() != nil && job.bid == nil { // only the guard can undo a bid
 			s.handBack(job)
-			return false
+			return false, false
 		}
 
 		outcome = s.Next(&job.ctx, job)
 		s.Env.Stats.Outcomes[outcome.Kind].Add(1)
-		switch outcome.Kind {
-		case Done, Duplicate:
-			return s.insist(job, job.Delivery.Ack)
-		case Dead:
-			if s.deadLetter(job, &outcome) {
-				return true
-			}
-		case Suspected:
-			if s.Quarantine.isolate(job) {
-				return false
-			}
+		switch {
+		case outcome.Kind == Done, outcome.Kind == Duplicate:
+			return true, true
+		case outcome.Kind == Dead && s.deadLetter(job, &outcome):
+			return false, true
+		case outcome.Kind == Suspected && s.Quarantine.isolate(job):
+			return false, false
 		}
 		job.history.NotBefore = time.Now().Add(outcome.delay)
 	}

@@ -31,13 +31,14 @@ func (r *runner) assemble() {
 	step = breaker.Bench(step)
 	step = middleware.Retry(env, step)
 	if env.Guarded {
-		step = middleware.Guard(env, middleware.GuardConfig{
+		r.guard = middleware.NewGuard(env, middleware.GuardConfig{
 			Store:         r.links.store,
 			Scope:         cmp.Or(settings.Idempotency.Scope, env.Info.Identity),
 			ClaimTTL:      settings.Idempotency.ClaimTTL,
 			Retention:     settings.Idempotency.Retention,
 			CompareBodies: key.Func == nil && key.Selector.IsID(),
-		}, step)
+		})
+		step = r.guard.Step(step)
 	}
 	step = r.identifier.Step(step)
 	step = r.quarantine.Screen(step)

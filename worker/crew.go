@@ -2,39 +2,57 @@ package worker
 
 import "sync"
 
-// crew gives each task a goroutine, reusing the one that finished last. A new
-// goroutine must grow its stack to fit the chain, which costs more than the
-// chain itself.
+// crew starts tasks in order, each without delay, on as few goroutines as that
+// takes. A goroutine for every task would cost more than the chain itself: new
+// stacks must grow, and the garbage collector must scan them all.
+//
+// While tasks are queued, one more goroutine is always on its way. If those at
+// work finish first, they take the tasks. If they block, it does, and calls the next.
 type crew struct {
-	work func(*task)
-
 	mu        sync.Mutex
-	spare     []chan *task
+	queue     []func()
+	called    bool     // a goroutine is on its way
+	spare     []signal // the last has the warmest stack
 	disbanded bool
 }
 
-func (c *crew) assign(tasks []*task) {
+func (c *crew) assign(work func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, t := range tasks {
-		if last := len(c.spare) - 1; last >= 0 {
-			c.spare[last] <- t
-			c.spare = c.spare[:last]
-		} else {
-			go c.serve(t)
-		}
+	c.queue = append(c.queue, work)
+	c.call()
+}
+
+func (c *crew) call() {
+	if c.called || len(c.queue) == 0 {
+		return
+	}
+	c.called = true
+	if last := len(c.spare) - 1; last >= 0 {
+		c.spare[last].raise()
+		c.spare = c.spare[:last]
+	} else {
+		go c.serve()
 	}
 }
 
-func (c *crew) serve(t *task) {
-	next := make(chan *task, 1)
-	for ; t != nil; t = <-next {
-		c.work(t)
+func (c *crew) serve() {
+	wake := newSignal()
+	for wanted := true; wanted; _, wanted = <-wake {
 		c.mu.Lock()
+		c.called = false
+		for len(c.queue) > 0 {
+			work := c.queue[0]
+			c.queue[0], c.queue = nil, c.queue[1:]
+			c.call()
+			c.mu.Unlock()
+			work()
+			c.mu.Lock()
+		}
 		if c.disbanded {
-			close(next)
+			close(wake)
 		} else {
-			c.spare = append(c.spare, next)
+			c.spare = append(c.spare, wake)
 		}
 		c.mu.Unlock()
 	}
@@ -44,8 +62,8 @@ func (c *crew) serve(t *task) {
 func (c *crew) dismiss(forGood bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, next := range c.spare {
-		close(next)
+	for _, wake := range c.spare {
+		close(wake)
 	}
 	c.spare, c.disbanded = nil, forGood
 }

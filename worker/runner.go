@@ -28,6 +28,7 @@ type runner struct {
 	values context.Context
 
 	identifier *middleware.Identifier
+	guard      *middleware.Guard // nil when it is off
 	quarantine *middleware.Quarantine
 	settler    *middleware.Settler
 	telemetry  *middleware.Telemetry
@@ -75,10 +76,10 @@ func newRunner(c *consumer, l *links, times lifetimes) *runner {
 		Guarded:  l.store != nil,
 		Ordered:  info.Grouped || c.settings.Load().Order.Key != "" || c.binding.orderKey != nil,
 		OnPark:   r.makeRoom,
+		Go:       r.crew.assign,
 		Life:     times.life,
 		Patience: times.patience,
 	}
-	r.crew.work = r.work
 	r.plan.Store(&plan{})
 	r.assemble()
 	return r
@@ -121,8 +122,8 @@ func (r *runner) awaitHandBacks(ctx context.Context) {
 	}
 }
 
-// admit starts each delivery on its way, in a goroutine of its own. What
-// arrives after its intake has stopped goes straight back.
+// admit starts each delivery on its way. What arrives after
+// its intake has stopped goes straight back.
 func (r *runner) admit(intake context.Context, deliveries []*transport.Delivery) {
 	if len(deliveries) == 0 {
 		return
@@ -147,33 +148,32 @@ func (r *runner) start(intake context.Context, tasks ...*task) {
 		r.retune.raise()
 	}
 	// Until intake has stopped, another receive would only take them again.
-	if intake.Err() != nil && r.intake.stopped.Load() {
-		for _, t := range tasks {
+	ended := intake.Err() != nil && r.intake.stopped.Load()
+	for _, t := range tasks {
+		if ended {
 			t.Recall()
 		}
+		if work := func() { r.work(t) }; r.guard != nil && t.turn == nil && t.Phase() != middleware.Recalled {
+			r.guard.Begin(t.Job, work)
+		} else {
+			r.crew.assign(work)
+		}
 	}
-	r.crew.assign(tasks)
 }
 
 // work takes one message from its receipt to its settlement.
 func (r *runner) work(t *task) {
-	finished, returned := false, false
-	defer func() {
-		if !returned { // the handler called runtime.Goexit
-			finished = r.settler.Exited(t.Job)
-		}
+	if t.awaitTurn() && t.Overdue(time.Now(), false) && !t.Abandoned() {
+		r.intake.restart() // which hands it back with the rest
+		t.Park(func(ctx context.Context) { <-ctx.Done() })
+	}
+	r.settler.Run(t.Job, func(finished bool) {
 		if !finished && t.Phase() == middleware.Recalled {
 			r.handedBack.Store(true)
 		}
 		r.held.remove(t, finished)
 		r.makeRoom()
-	}()
-	if t.awaitTurn() && t.Overdue(time.Now(), false) && !t.Abandoned() {
-		r.intake.restart() // which hands it back with the rest
-		t.Park(func(ctx context.Context) { <-ctx.Done() })
-	}
-	finished = r.settler.Run(t.Job)
-	returned = true
+	})
 }
 
 func (r *runner) makeRoom() {

@@ -7,7 +7,7 @@ import (
 )
 
 // Batcher gathers items from many goroutines and sends them in batches. It
-// runs no goroutine while idle. Set its fields before the first Do.
+// runs no goroutine while idle. Set its fields before its first use.
 type Batcher[In, Out any] struct {
 	// Send makes one round trip, under a deadline of its own. It returns one
 	// result an item, or an error for them all.
@@ -27,36 +27,39 @@ type Batcher[In, Out any] struct {
 }
 
 type batch[In, Out any] struct {
-	items   []In
-	ripe    bool // may be sent before it is full
-	linger  *time.Timer
-	results []Out
-	err     error
-	done    chan struct{}
+	items  []In
+	ripe   bool // may be sent before it is full
+	linger *time.Timer
+	thens  []func(Out, error)
+}
+
+// Add adds item to a batch, and has then called with its result. The next
+// batch waits for then, so it must not block.
+func (b *Batcher[In, Out]) Add(item In, then func(Out, error)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	open := b.openBatch()
+	open.items, open.thens = append(open.items, item), append(open.thens, then)
+	b.wake()
 }
 
 // Do adds item to a batch and waits for its result.
-func (b *Batcher[In, Out]) Do(item In) (Out, error) {
-	b.mu.Lock()
-	open := b.openBatch()
-	index := len(open.items)
-	open.items = append(open.items, item)
-	b.wake()
-	b.mu.Unlock()
-
-	<-open.done
-	if open.err != nil {
-		var none Out
-		return none, open.err
-	}
-	return open.results[index], nil
+func (b *Batcher[In, Out]) Do(item In) (result Out, err error) {
+	var done sync.WaitGroup
+	done.Add(1)
+	b.Add(item, func(out Out, failure error) {
+		result, err = out, failure
+		done.Done()
+	})
+	done.Wait()
+	return result, err
 }
 
 func (b *Batcher[In, Out]) openBatch() *batch[In, Out] {
 	if n := len(b.waiting); n > 0 && len(b.waiting[n-1].items) < b.MaxSize {
 		return b.waiting[n-1]
 	}
-	open := &batch[In, Out]{items: make([]In, 0, b.lastSize), ripe: b.Linger == 0, done: make(chan struct{})}
+	open := &batch[In, Out]{items: make([]In, 0, b.lastSize), thens: make([]func(Out, error), 0, b.lastSize), ripe: b.Linger == 0}
 	if !open.ripe {
 		open.linger = time.AfterFunc(b.Linger, func() {
 			b.mu.Lock()
@@ -82,8 +85,13 @@ func (b *Batcher[In, Out]) wake() {
 
 func (b *Batcher[In, Out]) sendAll() {
 	for next := b.take(); next != nil; next = b.take() {
-		next.results, next.err = b.Send(next.items)
-		close(next.done)
+		results, err := b.Send(next.items)
+		if err != nil {
+			results = make([]Out, len(next.items))
+		}
+		for i, then := range next.thens {
+			then(results[i], err)
+		}
 	}
 }
 
