@@ -53,12 +53,8 @@ func runPlain(ctx context.Context, t Trial, handle func(string, []byte)) error {
 	return group.Wait()
 }
 
-// runCeiling acks nothing: it is as fast as the broker can deliver.
+// runCeiling acks nothing: it is as fast as RabbitMQ can deliver.
 func runCeiling(ctx context.Context, t Trial, handle func(string, []byte)) error {
-	if t.Broker == "servicebus" {
-		return t.receiveFromServiceBus(ctx, azservicebus.ReceiveModeReceiveAndDelete, 1000,
-			func(_ *azservicebus.Receiver, m *azservicebus.ReceivedMessage) { handle(m.MessageID, m.Body) })
-	}
 	return t.consumeAMQP(ctx, true, 1, func(d *amqp.Delivery) error {
 		handle(d.MessageId, d.Body)
 		return nil
@@ -134,27 +130,18 @@ func (t Trial) feedFromSQS(ctx context.Context, to chan<- delivery) error {
 }
 
 func (t Trial) feedFromServiceBus(ctx context.Context, to chan<- delivery) error {
-	return t.receiveFromServiceBus(ctx, azservicebus.ReceiveModePeekLock, 2*t.Slots,
-		func(receiver *azservicebus.Receiver, m *azservicebus.ReceivedMessage) {
-			to <- delivery{m.MessageID, m.Body, func() error { return receiver.CompleteMessage(ctx, m, nil) }}
-		})
-}
-
-func (t Trial) receiveFromServiceBus(
-	ctx context.Context, mode azservicebus.ReceiveMode, batch int, each func(*azservicebus.Receiver, *azservicebus.ReceivedMessage),
-) error {
 	client, err := azservicebus.NewClientFromConnectionString(t.BrokerURL, nil)
 	if err != nil {
 		return err
 	}
-	receiver, err := client.NewReceiverForQueue(t.QueueNames[0], &azservicebus.ReceiverOptions{ReceiveMode: mode})
+	receiver, err := client.NewReceiverForQueue(t.QueueNames[0], nil)
 	if err != nil {
 		return err
 	}
 	return inParallel(ctx, 1, func(ctx context.Context) error {
-		messages, err := receiver.ReceiveMessages(ctx, batch, nil)
+		messages, err := receiver.ReceiveMessages(ctx, 2*t.Slots, nil)
 		for _, m := range messages {
-			each(receiver, m)
+			to <- delivery{m.MessageID, m.Body, func() error { return receiver.CompleteMessage(ctx, m, nil) }}
 		}
 		return err
 	})

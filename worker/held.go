@@ -24,11 +24,14 @@ type task struct {
 type held struct {
 	count   atomic.Int64
 	emptied signal
+	// rushed is raised when rushAt messages have finished since the flow was read.
+	rushed signal
 
-	mu    sync.Mutex
-	tasks list.List // in order of arrival
-	lanes lanes
-	flow  flow
+	mu     sync.Mutex
+	tasks  list.List // in order of arrival
+	lanes  lanes
+	flow   flow
+	rushAt int
 }
 
 // flow is what came and went since it was last read.
@@ -58,7 +61,9 @@ func (h *held) remove(t *task, finished bool) {
 	h.tasks.Remove(t.entry)
 	h.lanes.leave(t, finished)
 	if finished {
-		h.flow.finished++
+		if h.flow.finished++; h.flow.finished == h.rushAt {
+			h.rushed.raise()
+		}
 	}
 	if t.left != nil {
 		close(t.left)
@@ -82,6 +87,12 @@ func (h *held) takeFlow() (f flow) {
 	defer h.mu.Unlock()
 	f, h.flow = h.flow, flow{}
 	return f
+}
+
+func (h *held) setRush(n int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.rushAt = n
 }
 
 func (h *held) awaitEmpty(ctx context.Context) {

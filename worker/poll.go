@@ -12,7 +12,7 @@ import (
 // backlog fills: one when the queue is idle.
 func (r *runner) poll(ctx context.Context) {
 	info := r.env.Info
-	pollers := pollers{allowed: 1, most: info.MaxReceivers}
+	pollers := pollers{allowed: 1, most: info.MaxReceivers, batch: info.MaxBatch}
 	if r.env.Ordered && !info.Grouped {
 		pollers.most = 1 // order of arrival is all there is
 	}
@@ -24,7 +24,7 @@ func (r *runner) poll(ctx context.Context) {
 	for ctx.Err() == nil {
 		p := r.plan.Load()
 		worthAsking := min(max(p.ahead/4, 1), info.MaxBatch)
-		limit := pollers.begin(func() int { return p.window() - r.active(p) }, worthAsking, info.MaxBatch)
+		limit := pollers.begin(func() int { return p.window() - r.active(p) }, worthAsking)
 		if limit == 0 {
 			r.room.wait(ctx)
 			continue
@@ -47,14 +47,15 @@ type pollers struct {
 	mu            sync.Mutex
 	active, asked int
 	allowed, most int
+	batch         int // the most that one call can ask for
 	failures      int
 }
 
 // begin returns how many messages a new call should ask for, or zero for no call.
-func (p *pollers) begin(room func() int, least, most int) int {
+func (p *pollers) begin(room func() int, least int) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	limit := min(room()-p.asked, most)
+	limit := min(room()-p.asked, p.batch)
 	if p.active >= p.allowed || limit < least {
 		return 0
 	}
@@ -63,18 +64,18 @@ func (p *pollers) begin(room func() int, least, most int) int {
 	return limit
 }
 
-// judge adds a poller for a well-filled call and drops one for a thin one. It
-// returns how many calls in a row have failed.
+// judge drops a poller after a thin call, and adds one after a well-filled call
+// that could not have asked for more. It returns how many in a row have failed.
 func (p *pollers) judge(limit, received int, ok bool) (failures int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
 	case received == 0:
 		p.allowed = 1
-	case 2*received > limit:
-		p.allowed = min(p.allowed+1, p.active+2, p.most)
-	default:
+	case 2*received <= limit:
 		p.allowed = max(p.allowed-1, 1)
+	case limit == p.batch:
+		p.allowed = min(p.allowed+1, p.active+2, p.most)
 	}
 	p.failures++
 	if ok {

@@ -163,7 +163,7 @@ func TestHeldBackoffsAreBounded(t *testing.T) {
 		r.send(5000, "")
 		r.start(worker.Consumer{}, func(context.Context, *worker.Message) error { return worker.RetryAfter(errBoom, time.Hour) })
 		r.pass(time.Minute)
-		if held := r.depth().InFlight; held < 1000 || held > 2100 {
+		if held := r.depth().InFlight; held < 1000 || held > 3100 {
 			r.Errorf("%d are held", held)
 		}
 	})

@@ -65,7 +65,7 @@ func newRunner(c *consumer, l *links, times lifetimes) *runner {
 		room:      newSignal(),
 		sideRoom:  newSignal(),
 		intake:    intakeSwitch{resumed: newSignal(), ticked: newSignal()},
-		held:      held{lanes: lanes{}, emptied: newSignal()},
+		held:      held{lanes: lanes{}, emptied: newSignal(), rushed: newSignal()},
 	}
 	r.env = &middleware.Env{
 		Queue:    l.queue,

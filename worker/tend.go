@@ -15,6 +15,9 @@ const (
 	// shedAfter is how long a message may wait beyond the window before it is
 	// offered to other workers.
 	shedAfter = 2 * time.Second
+	// A window that turns over this often within a tick is too small, and is
+	// planned again at once, so that a burst does not wait for the next.
+	rushTurns = 2
 )
 
 // tender is the state of the tending loop.
@@ -52,6 +55,8 @@ func (r *runner) tend(ctx context.Context) {
 		}
 		select {
 		case <-ticker.C:
+		case <-r.held.rushed:
+			ticker.Reset(tick)
 		case <-ctx.Done():
 			return
 		}
@@ -106,6 +111,7 @@ func (t *tender) replan(seen observation) *plan {
 		fleetCap: settings.Fleet.Concurrency * perSlot,
 	})
 	t.plan.Store(p)
+	t.held.setRush(rushTurns * p.window())
 
 	open := p.slots
 	if settings.Paused || t.consuming.Err() != nil {

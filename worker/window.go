@@ -11,7 +11,7 @@ const (
 	// store, and leaves the rest of the backlog to other workers.
 	horizon = 100 * time.Millisecond
 	// maxAhead and maxAheadBytes cap that. More buys no speed.
-	maxAhead      = 1000
+	maxAhead      = 2000
 	maxAheadBytes = 16 << 20
 
 	// maxParked and maxParkedBytes bound the messages that wait off their slots,
