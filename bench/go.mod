@@ -1,6 +1,6 @@
 module github.com/drover/drover/bench
 
-go 1.26.8
+go 1.26.0
 
 require (
 	github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus v1.11.0
