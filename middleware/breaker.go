@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/drover/drover/internal/backoff"
 	"github.com/drover/drover/internal/breaker"
+	"github.com/drover/drover/internal/wait"
 )
 
 const (
@@ -89,14 +89,14 @@ func (b *Breaker) Step(next Step) Step {
 // admit waits until a job may run or ctx ends, and says whether it is a probe.
 func (b *Breaker) admit(ctx context.Context, yield bool) (probe bool) {
 	for b.tripped.Load() {
-		wait := breakerPoll
+		delay := breakerPoll
 		if !yield || b.waiting.Load() == 0 {
-			probe = b.update(func(policy *Policy) { wait = b.breaker.Admit(time.Now(), policy.MaxOpen) })
+			probe = b.update(func(policy *Policy) { delay = b.breaker.Admit(time.Now(), policy.MaxOpen) })
 		}
-		if wait == 0 {
+		if delay == 0 {
 			return probe
 		}
-		if !backoff.Sleep(ctx, min(wait, breakerPoll)) {
+		if !wait.Sleep(ctx, min(delay, breakerPoll)) {
 			break
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/drover/drover/idempotency"
-	"github.com/drover/drover/internal/backoff"
 	"github.com/drover/drover/internal/coalesce"
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/transport"
 )
 
@@ -77,7 +77,7 @@ func (cs *claims) claimAfterRecords(ctx context.Context, batch []idempotency.Cla
 		if _, err := cs.config.Store.Check(ctx); err != nil {
 			return nil, err
 		}
-		backoff.Sleep(ctx, recordLead)
+		wait.Sleep(ctx, recordLead)
 		cs.failed.Store(false)
 	}
 	return cs.config.Store.Claim(ctx, batch)
@@ -171,7 +171,7 @@ func (c *claim) complete(next func()) {
 			return
 		}
 		env.Go(func() {
-			for err != nil && backoff.Sleep(env.Patience, recordRetry) {
+			for err != nil && wait.Sleep(env.Patience, recordRetry) {
 				done, err = c.claims.completing.Do(c.Claim)
 			}
 			if !done {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/drover/drover/internal/backoff"
 	"github.com/drover/drover/internal/health"
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/transport"
 )
 
@@ -69,7 +70,7 @@ type Stats struct {
 // persist repeats call, with backoff, until it reports success or ctx ends.
 func persist(ctx context.Context, call func() bool) bool {
 	for tries := 1; !call(); tries++ {
-		if !backoff.Sleep(ctx, backoff.Outage(tries)) {
+		if !wait.Sleep(ctx, backoff.Outage(tries)) {
 			return false
 		}
 	}

@@ -8,8 +8,8 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/drover/drover/internal/backoff"
 	"github.com/drover/drover/internal/payload"
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/transport"
 )
 
@@ -129,12 +129,12 @@ func (j *Job) enter(next, barred Phase) bool {
 	}
 }
 
-// Park runs wait with the job counted as parked.
-func (j *Job) Park(wait func(ctx context.Context)) {
+// Park runs pause with the job counted as parked.
+func (j *Job) Park(pause func(ctx context.Context)) {
 	j.enter(Parked, Recalled)
 	j.env.Stats.Parked.Add(1)
 	j.env.OnPark()
-	wait(&j.ctx)
+	pause(&j.ctx)
 	j.env.Stats.Parked.Add(-1)
 	j.enter(Waiting, Recalled)
 }
@@ -142,7 +142,7 @@ func (j *Job) Park(wait func(ctx context.Context)) {
 // hold parks the job for d, and reports whether it may go on.
 func (j *Job) hold(d time.Duration) bool {
 	if d > 0 {
-		j.Park(func(ctx context.Context) { backoff.Sleep(ctx, d) })
+		j.Park(func(ctx context.Context) { wait.Sleep(ctx, d) })
 	}
 	return j.ctx.Err() == nil
 }

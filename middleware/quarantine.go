@@ -10,7 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/drover/drover/internal/backoff"
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/transport"
 )
 
@@ -57,7 +57,7 @@ func (f *Floor) clear(ctx context.Context, env *Env) bool {
 	if f.places.Acquire(patience, wholeFloor) != nil {
 		return false
 	}
-	backoff.Sleep(ctx, aloneLull)
+	wait.Sleep(ctx, aloneLull)
 	return true
 }
 
@@ -73,12 +73,12 @@ type Quarantine struct {
 	turn  *semaphore.Weighted // one suspect at a time
 
 	side     transport.Isolator // nil if there is none to use
-	arrivals chan struct{}
+	arrivals wait.Signal
 }
 
 // NewQuarantine returns the quarantine of one consumer.
 func NewQuarantine(env *Env, floor *Floor) *Quarantine {
-	q := &Quarantine{env: env, floor: floor, turn: semaphore.NewWeighted(1), arrivals: make(chan struct{}, 1)}
+	q := &Quarantine{env: env, floor: floor, turn: semaphore.NewWeighted(1), arrivals: wait.NewSignal()}
 	if !env.Ordered {
 		q.side, _ = env.Queue.(transport.Isolator)
 	}
@@ -212,10 +212,7 @@ func (q *Quarantine) isolate(job *Job) bool {
 	switch {
 	case err == nil:
 		q.env.Stats.Copies.Add(1)
-		select {
-		case q.arrivals <- struct{}{}:
-		default:
-		}
+		q.arrivals.Raise()
 	case !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, transport.ErrLeaseLost):
 		q.env.Log.Warn("a redelivered message was not set aside", "id", printable(job.view.ID), "error", describe(err))
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/drover/drover/internal/backoff"
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/transport"
 )
 
@@ -127,7 +128,7 @@ func (s *Settler) insist(job *Job, call func(context.Context) error) bool {
 	err := job.settle(call)
 	for tries := 1; err != nil && !errors.Is(err, transport.ErrLeaseLost); tries++ {
 		s.Env.Health.Report(partSettling, err)
-		if !backoff.Sleep(s.Env.Patience, backoff.Outage(tries)) {
+		if !wait.Sleep(s.Env.Patience, backoff.Outage(tries)) {
 			break
 		}
 		if err = job.settle(call); err == nil || errors.Is(err, transport.ErrLeaseLost) {

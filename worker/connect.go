@@ -14,6 +14,7 @@ import (
 	"github.com/drover/drover/internal/backoff"
 	"github.com/drover/drover/internal/fleet"
 	"github.com/drover/drover/internal/health"
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/middleware"
 	"github.com/drover/drover/transport"
 )
@@ -146,7 +147,7 @@ func (c *consumer) reach(ctx context.Context, part string, try func(context.Cont
 			}
 			return nil
 		}
-		backoff.Sleep(ctx, backoff.Outage(tries))
+		wait.Sleep(ctx, backoff.Outage(tries))
 	}
 }
 
@@ -158,7 +159,7 @@ func (l *links) watch(ctx context.Context, board *health.Board) {
 	for _, limiter := range limiters {
 		leasing.Go(func() { limiter.Run(ctx) })
 	}
-	for (l.store != nil || l.limiter != nil) && backoff.Sleep(ctx, storeCheckInterval) {
+	for (l.store != nil || l.limiter != nil) && wait.Sleep(ctx, storeCheckInterval) {
 		var outage error
 		for _, limiter := range limiters {
 			outage = cmp.Or(outage, limiter.Err())

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/drover/drover/internal/health"
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/middleware"
 )
 
@@ -25,19 +26,19 @@ type consumer struct {
 	settings atomic.Pointer[Consumer]
 	runner   atomic.Pointer[runner]
 	// retune wakes the runner, to apply settings or to tend a first message.
-	retune signal
+	retune wait.Signal
 }
 
 func newConsumer(w *Worker, name string, settings Consumer) *consumer {
 	log := w.options.log.With("consumer", name)
-	c := &consumer{worker: w, name: name, log: log, health: health.New(log), retune: newSignal()}
+	c := &consumer{worker: w, name: name, log: log, health: health.New(log), retune: wait.NewSignal()}
 	c.settings.Store(&settings)
 	return c
 }
 
 func (c *consumer) configure(settings Consumer) {
 	c.settings.Store(&settings)
-	c.retune.raise()
+	c.retune.Raise()
 }
 
 const (
@@ -102,25 +103,4 @@ func closedWithin(c <-chan struct{}, d time.Duration) bool {
 	case <-timer.C:
 		return false
 	}
-}
-
-// signal wakes one goroutine. Raising it again before then costs nothing.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-// wait reports whether the signal came before ctx ended.
-func (s signal) wait(ctx context.Context) bool {
-	select {
-	case <-s:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

@@ -1,6 +1,10 @@
 package worker
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/drover/drover/internal/wait"
+)
 
 // crew starts tasks in order, each without delay, on as few goroutines as that
 // takes. A goroutine for every task would cost more than the chain itself: new
@@ -11,8 +15,8 @@ import "sync"
 type crew struct {
 	mu        sync.Mutex
 	queue     []func()
-	called    bool     // a goroutine is on its way
-	spare     []signal // the last has the warmest stack
+	called    bool          // a goroutine is on its way
+	spare     []wait.Signal // the last has the warmest stack
 	disbanded bool
 }
 
@@ -29,7 +33,7 @@ func (c *crew) call() {
 	}
 	c.called = true
 	if last := len(c.spare) - 1; last >= 0 {
-		c.spare[last].raise()
+		c.spare[last].Raise()
 		c.spare = c.spare[:last]
 	} else {
 		go c.serve()
@@ -37,7 +41,7 @@ func (c *crew) call() {
 }
 
 func (c *crew) serve() {
-	wake := newSignal()
+	wake := wait.NewSignal()
 	for wanted := true; wanted; _, wanted = <-wake {
 		c.mu.Lock()
 		c.called = false

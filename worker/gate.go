@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
-	"github.com/drover/drover/internal/backoff"
 	"github.com/drover/drover/internal/fleet"
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/middleware"
 )
 
@@ -127,7 +127,7 @@ func (g *gate) awaitRate(ctx context.Context) bool {
 	defer g.line.Release(1)
 	for limiter := g.rate.Load(); limiter != nil && !limiter.Allow(); limiter = g.rate.Load() {
 		seconds := min((1-limiter.Tokens())/float64(limiter.Limit()), ratePoll.Seconds())
-		if !backoff.Sleep(ctx, time.Duration(seconds*float64(time.Second))+1) {
+		if !wait.Sleep(ctx, time.Duration(seconds*float64(time.Second))+1) {
 			return false
 		}
 	}

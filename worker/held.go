@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/middleware"
 )
 
@@ -23,9 +24,9 @@ type task struct {
 // held is every message that a runner has received and not yet let go of.
 type held struct {
 	count   atomic.Int64
-	emptied signal
+	emptied wait.Signal
 	// rushed is raised when rushAt messages have finished since the flow was read.
-	rushed signal
+	rushed wait.Signal
 
 	mu     sync.Mutex
 	tasks  list.List // in order of arrival
@@ -62,14 +63,14 @@ func (h *held) remove(t *task, finished bool) {
 	h.lanes.leave(t, finished)
 	if finished {
 		if h.flow.finished++; h.flow.finished == h.rushAt {
-			h.rushed.raise()
+			h.rushed.Raise()
 		}
 	}
 	if t.left != nil {
 		close(t.left)
 	}
 	if h.count.Add(-1) == 0 {
-		h.emptied.raise()
+		h.emptied.Raise()
 	}
 }
 
@@ -97,7 +98,7 @@ func (h *held) setRush(n int) {
 
 func (h *held) awaitEmpty(ctx context.Context) {
 	for h.size() > 0 {
-		if !h.emptied.wait(ctx) {
+		if !h.emptied.Wait(ctx) {
 			return
 		}
 	}

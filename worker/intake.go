@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/middleware"
 	"github.com/drover/drover/transport"
 )
@@ -21,8 +22,8 @@ type intakeSwitch struct {
 	// stopped says that nothing more is being asked of the broker, so what is
 	// handed back will not come straight back.
 	stopped atomic.Bool
-	resumed signal
-	ticked  signal
+	resumed wait.Signal
+	ticked  wait.Signal
 
 	// prefetch is what a pushing broker was last told. generation counts the
 	// times it was told, and stuck the parked messages sent since.
@@ -46,7 +47,7 @@ func (s *intakeSwitch) await(consuming context.Context) context.Context {
 			return ctx
 		}
 		s.mu.Unlock()
-		s.resumed.wait(consuming)
+		s.resumed.Wait(consuming)
 	}
 	return nil
 }
@@ -57,7 +58,7 @@ func (s *intakeSwitch) allow(allowed bool) {
 	s.allowed = allowed
 	s.mu.Unlock()
 	if changed && allowed {
-		s.resumed.raise()
+		s.resumed.Raise()
 	} else if changed {
 		s.restart()
 	}
@@ -116,7 +117,7 @@ type sideDoor struct {
 // AwaitRoom lets the side queue fill a second window, or a busy main queue would starve it.
 func (d sideDoor) AwaitRoom(ctx context.Context) bool {
 	for p := d.plan.Load(); d.active(p) >= 2*p.window(); p = d.plan.Load() {
-		if !d.sideRoom.wait(ctx) {
+		if !d.sideRoom.Wait(ctx) {
 			return false
 		}
 	}

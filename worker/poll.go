@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/drover/drover/internal/backoff"
+	"github.com/drover/drover/internal/wait"
 )
 
 // poll takes messages from a broker that must be asked. It asks for what the
@@ -26,7 +27,7 @@ func (r *runner) poll(ctx context.Context) {
 		worthAsking := min(max(p.ahead/4, 1), info.MaxBatch)
 		limit := pollers.begin(func() int { return p.window() - r.active(p) }, worthAsking)
 		if limit == 0 {
-			r.room.wait(ctx)
+			r.room.Wait(ctx)
 			continue
 		}
 		calls.Add(1)
@@ -34,10 +35,10 @@ func (r *runner) poll(ctx context.Context) {
 			defer calls.Done()
 			n, ok := r.receive(ctx, limit)
 			if failures := pollers.judge(limit, n, ok); failures > 0 {
-				backoff.Sleep(ctx, backoff.Outage(failures))
+				wait.Sleep(ctx, backoff.Outage(failures))
 			}
 			pollers.end(limit)
-			r.room.raise()
+			r.room.Raise()
 		})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/drover/drover/internal/backoff"
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/transport"
 )
 
@@ -20,11 +21,11 @@ func (r *runner) accept(ctx context.Context, pusher transport.Prefetcher) {
 			if _, ok := r.receive(ctx, r.env.Info.MaxBatch); ok {
 				failures = 0
 			} else {
-				backoff.Sleep(ctx, backoff.Outage(failures))
+				wait.Sleep(ctx, backoff.Outage(failures))
 			}
 		}
 	}()
-	for r.intake.ticked.wait(ctx) {
+	for r.intake.ticked.Wait(ctx) {
 		r.steer(pusher)
 	}
 

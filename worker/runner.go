@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/middleware"
 	"github.com/drover/drover/transport"
 )
@@ -40,8 +41,8 @@ type runner struct {
 	// plan is how much to hold. The tending loop replaces it.
 	plan atomic.Pointer[plan]
 	// room wakes intake when it may be able to take more.
-	room     signal
-	sideRoom signal
+	room     wait.Signal
+	sideRoom wait.Signal
 	intake   intakeSwitch
 	// receiving counts receives under way, which may outlast intake.
 	receiving sync.WaitGroup
@@ -62,10 +63,10 @@ func newRunner(c *consumer, l *links, times lifetimes) *runner {
 		links:     l,
 		values:    context.WithoutCancel(times.life),
 		gate:      newGate(times.consuming, l),
-		room:      newSignal(),
-		sideRoom:  newSignal(),
-		intake:    intakeSwitch{resumed: newSignal(), ticked: newSignal()},
-		held:      held{lanes: lanes{}, emptied: newSignal(), rushed: newSignal()},
+		room:      wait.NewSignal(),
+		sideRoom:  wait.NewSignal(),
+		intake:    intakeSwitch{resumed: wait.NewSignal(), ticked: wait.NewSignal()},
+		held:      held{lanes: lanes{}, emptied: wait.NewSignal(), rushed: wait.NewSignal()},
 	}
 	r.env = &middleware.Env{
 		Queue:    l.queue,
@@ -116,7 +117,7 @@ func (r *runner) awaitHandBacks(ctx context.Context) {
 			r.handedBack.Store(false)
 			return
 		}
-		if pending && !r.room.wait(ctx) {
+		if pending && !r.room.Wait(ctx) {
 			return
 		}
 	}
@@ -145,7 +146,7 @@ func (r *runner) newTask(d *transport.Delivery, now time.Time) *task {
 func (r *runner) start(intake context.Context, tasks ...*task) {
 	r.consumed.Add(int64(len(tasks)))
 	if first := r.held.add(tasks); first {
-		r.retune.raise()
+		r.retune.Raise()
 	}
 	// Until intake has stopped, another receive would only take them again.
 	ended := intake.Err() != nil && r.intake.stopped.Load()
@@ -177,8 +178,8 @@ func (r *runner) work(t *task) {
 }
 
 func (r *runner) makeRoom() {
-	r.room.raise()
-	r.sideRoom.raise()
+	r.room.Raise()
+	r.sideRoom.Raise()
 }
 
 // active counts the held messages that take up room. Parked ones leave their

@@ -45,7 +45,7 @@ func (r *runner) tend(ctx context.Context) {
 		if r.held.size() == 0 && seen.flow == (flow{}) {
 			ticker.Stop()
 			r.crew.dismiss(false)
-			if !r.retune.wait(ctx) {
+			if !r.retune.Wait(ctx) {
 				return
 			}
 			// The size of the first bodies is all that the first plan lacks.
@@ -152,7 +152,7 @@ func (t *tender) visit(now time.Time, p *plan) {
 		}
 	})
 	t.intake.stuck.Store(int64(stuck))
-	t.intake.ticked.raise()
+	t.intake.ticked.Raise()
 }
 
 // canShed allows a message to be handed back once, where that will not bring

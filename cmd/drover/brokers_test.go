@@ -18,6 +18,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/drover/drover/internal/ops"
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/busserver"
 	"github.com/drover/drover/internal/testserver/pgserver"
@@ -33,7 +34,7 @@ var brokers = map[string]func(t *testing.T) (url, queue string){
 	"RabbitMQ": func(t *testing.T) (string, string) {
 		server := rabbitserver.Shared(t)
 		queue, err := server.NewQueue(rabbitserver.Quorum)
-		must(t, err)
+		testkit.Must(t, err)
 		return server.URL(), queue
 	},
 	"SQS": func(t *testing.T) (string, string) {
@@ -43,7 +44,7 @@ var brokers = map[string]func(t *testing.T) (url, queue string){
 	"ServiceBus": func(t *testing.T) (string, string) {
 		server := busserver.Shared(t)
 		queue, err := server.NewQueue(busserver.Spec{})
-		must(t, err)
+		testkit.Must(t, err)
 		return server.URL(), queue
 	},
 }
@@ -63,7 +64,7 @@ func TestOnCallStory(t *testing.T) {
 			var fixed atomic.Bool
 			var handled atomic.Pointer[worker.Message]
 			w, err := worker.Load(c.config, worker.WithLogger(slog.New(slog.DiscardHandler)))
-			must(t, err)
+			testkit.Must(t, err)
 			w.Handle("jobs", func(_ context.Context, m *worker.Message) error {
 				if !fixed.Load() {
 					return errors.New("unknown currency XAU")
@@ -90,14 +91,14 @@ func TestOnCallStory(t *testing.T) {
 				t.Fatal("the metric rose before anything was sent")
 			}
 			c.expect(0, `send jobs {"currency":"XAU"} --id pay-1 --header account=a-7`)
-			eventually(t, "the metric to rise", metricRose)
+			testkit.Eventually(t, "the metric to rise", metricRose)
 			c.expect(0, "stats --json", `"dead_letters":1`)
 			c.expect(0, "dlq list jobs", "1 dead letter", "pay-1", "exhausted", "unknown currency XAU")
 			c.expect(0, "dlq show jobs pay-1", "a-7", `"currency": "XAU"`, "Attempts  2")
 
 			fixed.Store(true)
 			c.typing(strings.NewReader("y\n")).expect(0, "dlq redrive jobs --error currency", "Redrove 1 dead letter")
-			eventually(t, "the redriven message to succeed", func() bool { return handled.Load() != nil })
+			testkit.Eventually(t, "the redriven message to succeed", func() bool { return handled.Load() != nil })
 			if m := handled.Load(); m.ID != "pay-1" || m.Attempt != 1 || string(m.Body) != `a-7 {"currency":"XAU"}` {
 				t.Errorf("handled %s, attempt %d: %s", m.ID, m.Attempt, m.Body)
 			}
@@ -122,7 +123,7 @@ func TestCheckFindsUnsafeServers(t *testing.T) {
 	t.Parallel()
 	sqs := sqsserver.Shared(t)
 	tight := on(sqs.BrokerURL(), sqs.TestQueue(t, sqsserver.Spec{MaxReceiveCount: 5}).Name)
-	newCLI(t, tight+", timeout: 13h").expect(0, "check", "raise it to 8 or more", "over the 12h")
+	newCLI(t, tight+", timeout: 13h").expect(0, "check", "raise it to 8 or more", "over the 11h59m")
 	newCLI(t, tight+", order: {key: header.a}").expect(exitFailed, "check", "order.scope: process")
 
 	redis := redisserver.New(t, redisserver.Options{Config: []string{"maxmemory 64mb", "maxmemory-policy allkeys-lru"}})
@@ -131,7 +132,7 @@ func TestCheckFindsUnsafeServers(t *testing.T) {
 
 	_, queue := brokers["RabbitMQ"](t)
 	narrow, err := rabbitserver.Shared(t).ConsumeOnlyURL()
-	must(t, err)
+	testkit.Must(t, err)
 	newCLI(t, on(narrow, queue)).expect(0, "check", "may not publish")
 }
 
@@ -139,7 +140,7 @@ func TestSubscriptionIsNotRedriven(t *testing.T) {
 	t.Parallel()
 	server := busserver.Shared(t)
 	topic, err := server.NewTopic(busserver.Spec{}, "a", "b")
-	must(t, err)
+	testkit.Must(t, err)
 	newCLI(t, on(server.URL(), topic+"/subscriptions/a")).expect(exitFailed, "dlq redrive jobs --all --yes", "reach the other subscriptions")
 }
 
@@ -147,15 +148,15 @@ func TestSharedDeadLetterQueueOnSQS(t *testing.T) {
 	t.Parallel()
 	server := sqsserver.Shared(t)
 	theirs, ours := server.TestQueue(t, sqsserver.Spec{}), server.TestQueue(t, sqsserver.Spec{NoDeadLetter: true})
-	must(t, theirs.Send(transport.Message{Body: []byte("theirs")}))
+	testkit.Must(t, theirs.Send(transport.Message{Body: []byte("theirs")}))
 	broker, err := transport.FromURL(server.BrokerURL())
-	must(t, err)
+	testkit.Must(t, err)
 	queue, err := broker.Open(t.Context(), transport.Options{Queue: theirs.Name})
-	must(t, err)
+	testkit.Must(t, err)
 	defer queue.Close(t.Context())
-	eventually(t, "their dead letter", func() bool {
+	testkit.Eventually(t, "their dead letter", func() bool {
 		deliveries, err := queue.Receive(t.Context(), 1)
-		must(t, err)
+		testkit.Must(t, err)
 		return len(deliveries) > 0 && deliveries[0].DeadLetter(t.Context(), transport.Failure{Reason: "permanent", Queue: theirs.Name}) == nil
 	})
 	c := newCLI(t, on(server.BrokerURL(), ours.Name)+", dead_letter: "+theirs.DeadLetter.Name)
@@ -173,30 +174,30 @@ func TestStoppedRedriveLosesNothing(t *testing.T) {
 			t.Parallel()
 			server := rabbitserver.Shared(t)
 			url, queue := brokers["RabbitMQ"](t)
-			must(t, server.Declare(queue+".dlq", amqp.Table{"x-queue-type": "quorum"}))
-			must(t, server.Publish(queue+".dlq", letters, func(i int) amqp.Publishing { return amqp.Publishing{MessageId: fmt.Sprint(i)} }))
+			testkit.Must(t, server.Declare(queue+".dlq", amqp.Table{"x-queue-type": "quorum"}))
+			testkit.Must(t, server.Publish(queue+".dlq", letters, func(i int) amqp.Publishing { return amqp.Publishing{MessageId: fmt.Sprint(i)} }))
 			ready := func(queue string) int {
 				state, err := server.Inspect(queue)
-				must(t, err)
+				testkit.Must(t, err)
 				return state.Messages
 			}
 
 			c := newCLI(t, on(url, queue))
 			cmd, process := c.start("dlq redrive jobs --all --yes --rate 400/s")
-			eventually(t, "half of the redrive", func() bool { return ready(queue) >= letters/2 })
+			testkit.Eventually(t, "half of the redrive", func() bool { return ready(queue) >= letters/2 })
 			process.Signal(signal)
 			<-process.Exited()
 			if out := process.Output(); signal == syscall.SIGINT && (cmd.ProcessState.ExitCode() != exitInterrupted || !strings.Contains(out, "Redrove ")) {
 				t.Errorf("%v after\n%s", cmd.ProcessState, out)
 			}
-			eventually(t, "the held letters to return", func() bool { return ready(queue)+ready(queue+".dlq") >= letters })
+			testkit.Eventually(t, "the held letters to return", func() bool { return ready(queue)+ready(queue+".dlq") >= letters })
 			var rest moveResult
 			if c.decode("dlq redrive jobs --all --yes", &rest); rest.Done == 0 || rest.Done >= letters || ready(queue+".dlq") > 0 {
 				t.Errorf("the second run moved %v of %v", rest.Done, ops.Count(letters))
 			}
 
 			copies, ids := ready(queue), map[string]bool{}
-			must(t, server.Channel(func(ch *amqp.Channel) error {
+			testkit.Must(t, server.Channel(func(ch *amqp.Channel) error {
 				deliveries, err := ch.Consume(queue, "", true, false, false, false, nil)
 				for i := 0; err == nil && i < copies; i++ {
 					ids[(<-deliveries).MessageId] = true

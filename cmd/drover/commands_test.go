@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/drover/drover/internal/ops"
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/transport"
 )
 
@@ -101,7 +102,7 @@ func TestInterruptWhileWaitingForInput(t *testing.T) {
 		if _, errOut, exit := m.typing(&after{interrupt, silent}).runUnder(ctx, strings.Fields(line)...); exit != exitInterrupted {
 			t.Errorf("%s: exit code %d\n%s", line, exit, errOut)
 		}
-		must(t, hangUp.Close())
+		testkit.Must(t, hangUp.Close())
 		m.expectDepth(0, 3)
 	}
 }
@@ -168,12 +169,12 @@ func TestExportAndSend(t *testing.T) {
 	to.typing(strings.NewReader("\ufeff[1]")).expect(0, "send jobs --file - --id f-1")
 
 	queue, err := to.Broker.Open(t.Context(), transport.Options{Queue: "work"})
-	must(t, err)
+	testkit.Must(t, err)
 	defer queue.Close(t.Context())
 	var got []string
 	for len(got) < 4 {
 		deliveries, err := queue.Receive(t.Context(), 4)
-		must(t, err)
+		testkit.Must(t, err)
 		for _, d := range deliveries {
 			got = append(got, d.ID+":"+string(d.Body)+":"+d.Header("k"))
 		}

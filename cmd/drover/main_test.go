@@ -10,11 +10,11 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/drover/drover/internal/ops/opstest"
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/busserver"
 	"github.com/drover/drover/internal/testserver/pgserver"
@@ -38,22 +38,6 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(90 * time.Second); !done(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
-
 // cli runs the command on one config file.
 type cli struct {
 	t        *testing.T
@@ -65,7 +49,7 @@ type cli struct {
 // newCLI writes a config whose consumer "jobs" has these settings, in YAML's flow style.
 func newCLI(t *testing.T, settings string) cli {
 	path := filepath.Join(t.TempDir(), "drover.yaml")
-	must(t, os.WriteFile(path, []byte("consumers:\n  jobs: {"+settings+"}\n"), 0o600))
+	testkit.Must(t, os.WriteFile(path, []byte("consumers:\n  jobs: {"+settings+"}\n"), 0o600))
 	return cli{t: t, config: path, stdin: strings.NewReader("")}
 }
 
@@ -110,7 +94,7 @@ func (c cli) start(line string) (*exec.Cmd, *testserver.Process) {
 	cmd := exec.Command(os.Args[0], append(strings.Fields(line), "--config", c.config)...)
 	cmd.Env = append(os.Environ(), asCommand+"=1")
 	process, err := testserver.Start(cmd)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	c.t.Cleanup(process.Kill)
 	return cmd, process
 }

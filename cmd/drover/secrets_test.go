@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/busserver"
 	"github.com/drover/drover/internal/testserver/rabbitserver"
@@ -30,7 +31,7 @@ func expectNoSecret(t *testing.T, settings string, lines ...string) {
 // refusing returns the address of a server of this test that hangs up on everyone.
 func refusing(t *testing.T) string {
 	proxy, err := testserver.NewProxy("")
-	must(t, err)
+	testkit.Must(t, err)
 	proxy.Refuse(true)
 	t.Cleanup(proxy.Close)
 	return proxy.Addr()

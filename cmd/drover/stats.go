@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/drover/drover/internal/backoff"
 	"github.com/drover/drover/internal/ops"
+	"github.com/drover/drover/internal/wait"
 )
 
 type statsResult struct {
@@ -36,7 +36,7 @@ It exits with 1 if a broker could not be asked.`,
 			}
 			ctx := cmd.Context()
 			if watch || interval > 0 {
-				for ; ; backoff.Sleep(ctx, cmp.Or(interval, 2*time.Second)) {
+				for ; ; wait.Sleep(ctx, cmp.Or(interval, 2*time.Second)) {
 					stats := ops.Each(ctx, consumers, (*ops.Consumer).Stats)
 					if ctx.Err() != nil {
 						return nil

@@ -15,6 +15,7 @@ import (
 	"github.com/drover/drover/idempotency"
 	"github.com/drover/drover/idempotency/pgstore"
 	"github.com/drover/drover/idempotency/storetest"
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/pgserver"
 )
@@ -83,15 +84,6 @@ func expectState(t *testing.T, store idempotency.Store, c idempotency.Claim, wan
 	}
 }
 
-func eventually(t *testing.T, what string, condition func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !condition(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("gave up waiting until " + what)
-		}
-	}
-}
-
 func TestContract(t *testing.T) {
 	t.Parallel()
 	for _, mode := range []string{"cache_statement", "simple_protocol"} {
@@ -133,7 +125,7 @@ func TestWorkersPruneUnasked(t *testing.T) {
 		storeAt(t, url)
 	}
 	pool := poolAt(t, url)
-	eventually(t, "only the retained rows are left", func() bool {
+	testkit.Eventually(t, "only the retained rows are left", func() bool {
 		return queryOne[bool](t, pool, "SELECT count(*) = 10 AND bool_and(expires_at > now()) FROM drover_idempotency")
 	})
 }
@@ -179,7 +171,7 @@ func TestOwnServer(t *testing.T) {
 		if err := server.Restart(); err != nil {
 			t.Fatal(err)
 		}
-		eventually(t, "the store reconnects", func() bool { _, err := store.Check(t.Context()); return err == nil })
+		testkit.Eventually(t, "the store reconnects", func() bool { _, err := store.Check(t.Context()); return err == nil })
 		expectState(t, store, newClaim("k"), idempotency.Done)
 	})
 	t.Run("a stalled call ends with its context", func(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/drover/drover/idempotency"
+	"github.com/drover/drover/internal/wait"
 )
 
 // Check warns of each master that may evict records, and tries the scripts on
@@ -19,7 +20,7 @@ import (
 func (s *Store) Check(ctx context.Context) ([]string, error) {
 	var mu sync.Mutex
 	var warnings []string
-	err := untilDone(ctx, func() error {
+	err := wait.Do(ctx, func() error {
 		return s.eachMaster(ctx, func(ctx context.Context, master *redis.Client) error {
 			found, err := s.inspect(ctx, master)
 			mu.Lock()

@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/drover/drover/internal/fleet"
+	"github.com/drover/drover/internal/wait"
 )
 
 const (
@@ -36,7 +37,7 @@ func (s *Store) LeaseFleet(ctx context.Context, r fleet.Request) (fleet.Grant, e
 		int(fleetRetention.Seconds()),
 	}
 	var reply []int64
-	if err := untilDone(ctx, func() (err error) {
+	if err := wait.Do(ctx, func() (err error) {
 		reply, err = fleetScript.Run(ctx, s.client, []string{fleetPrefix + r.Scope}, args...).Int64Slice()
 		return err
 	}); err != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/drover/drover/idempotency"
+	"github.com/drover/drover/internal/wait"
 )
 
 var (
@@ -104,7 +105,8 @@ func (s *Store) run(ctx context.Context, sc *script, claims []idempotency.Claim,
 	}
 	sharded := s.sharded.Load()
 	calls := sc.calls(claims, sharded)
-	err := untilDone(ctx, func() error { return s.send(ctx, sc, calls) })
+	// go-redis does not notice a cancellation while it reads, nor by default a deadline.
+	err := wait.Do(ctx, func() error { return s.send(ctx, sc, calls) })
 	if !sharded && redis.HasErrorPrefix(err, "CROSSSLOT") {
 		s.sharded.Store(true) // a cluster behind a single address
 		return s.run(ctx, sc, claims, reply)
@@ -142,22 +144,5 @@ func (s *Store) send(ctx context.Context, sc *script, calls []scriptCall) error 
 		if _, err := pipeline.Exec(ctx); again || !redis.HasErrorPrefix(err, "NOSCRIPT") {
 			return err
 		}
-	}
-}
-
-// untilDone returns when work does, or when ctx ends. go-redis does not notice
-// a cancellation while it reads, nor by default a deadline; work that is left
-// behind ends at the client's own timeout.
-func untilDone(ctx context.Context, work func() error) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	result := make(chan error, 1)
-	go func() { result <- work() }()
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }

@@ -2,7 +2,6 @@
 package backoff
 
 import (
-	"context"
 	"math/rand/v2"
 	"time"
 )
@@ -21,15 +20,4 @@ func Delay(n int, first, limit time.Duration) time.Duration {
 // Outage returns the wait after the nth failure to reach a server.
 func Outage(n int) time.Duration {
 	return Delay(n, 100*time.Millisecond, 5*time.Second)
-}
-
-// Sleep waits for d and reports whether ctx is still live.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/transport"
 	"github.com/drover/drover/transport/memory"
 	"github.com/drover/drover/worker"
@@ -46,9 +47,9 @@ func TestWhatIsBuiltInCode(t *testing.T) {
 	config := worker.Config{Consumers: map[string]worker.Consumer{"pay-eu": {
 		Queue: "work", Idempotency: worker.Idempotency{Key: "body.id"}, Fleet: worker.Fleet{Concurrency: 3},
 	}}}
-	must(t, Validate(config))
+	testkit.Must(t, Validate(config))
 	consumers, err := Consumers(config, nil)
-	must(t, err)
+	testkit.Must(t, err)
 	got := fmt.Sprint(consumers[0].Check(t.Context()))
 	for _, setting := range []string{"BROKER", "IDEMPOTENCY_STORE", "FLEET_STORE"} {
 		if !strings.Contains(got, "DROVER_CONSUMERS_PAY_EU_"+setting) {

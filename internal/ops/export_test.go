@@ -13,6 +13,7 @@ import (
 
 	utf "golang.org/x/text/encoding/unicode"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/transport"
 	"github.com/drover/drover/transport/memory"
 )
@@ -26,7 +27,7 @@ func TestExportVersion1(t *testing.T) {
 	m := transport.Message{ID: "p-1", Group: "g", Body: []byte("é\x1b\u009b\n"), Headers: map[string]string{"a": "<b>", "bin": "\xff", "\xfe": "v"}}
 	f := transport.Failure{Reason: "permanent", Error: "no", Attempts: 1, Queue: "work", Time: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)}
 	var line bytes.Buffer
-	if must(t, Letter{transport.DeadLetter{Message: m, Failure: f}}.Export(&line)); line.String() != version1 {
+	if testkit.Must(t, Letter{transport.DeadLetter{Message: m, Failure: f}}.Export(&line)); line.String() != version1 {
 		t.Errorf("wrote\n%s, want\n%s", &line, version1)
 	}
 	if got, err := parseLine([]byte(version1), transport.Message{}); err != nil || !reflect.DeepEqual(got, m) {
@@ -51,7 +52,7 @@ func TestAnyBytesSurviveAndStayText(t *testing.T) {
 		m := transport.Message{ID: text(), Group: text(), Body: []byte(text()), Headers: map[string]string{text(): text(), text(): text()}}
 		letter := Letter{transport.DeadLetter{Message: m, Failure: transport.Failure{Reason: text(), Error: text(), Time: time.Unix(random.Int64N(1<<39), 0)}}}
 		var line bytes.Buffer
-		must(t, letter.Export(&line))
+		testkit.Must(t, letter.Export(&line))
 		body, _ := Body(m.Body)
 		if shown := line.String() + body + letter.Label() + Short(m.ID, 3); !isPlain(shown) {
 			t.Fatalf("%+q is shown as %q", m, shown)
@@ -73,7 +74,7 @@ func TestBodyIsBounded(t *testing.T) {
 func readAll(t *testing.T, r io.Reader) (messages []transport.Message) {
 	t.Helper()
 	for m, err := range readLines(r, transport.Message{}) {
-		must(t, err)
+		testkit.Must(t, err)
 		messages = append(messages, m.Message)
 	}
 	return messages
@@ -82,7 +83,7 @@ func readAll(t *testing.T, r io.Reader) (messages []transport.Message) {
 func TestLinesAsPeopleSaveThem(t *testing.T) {
 	long := `"` + strings.Repeat("x", 1<<20) + `"`
 	wide, err := utf.UTF16(utf.LittleEndian, utf.UseBOM).NewEncoder().String("{\"a\":\"é\"}\r\n" + long + "\r\n")
-	must(t, err)
+	testkit.Must(t, err)
 	for name, input := range map[string]string{
 		"no last line feed": "{\"a\":\"é\"}\n" + long,
 		"BOM and CRLF":      "\ufeff{\"a\":\"é\"}\r\n" + long + "\r\n",
@@ -130,7 +131,7 @@ func TestBadInputSendsNothing(t *testing.T) {
 		t.Errorf("no group: %v", err)
 	}
 	sent, err := r.SendLines(t.Context(), strings.NewReader(good+"1"), transport.Message{Group: "g"})
-	if must(t, err); sent != 1001 || r.Broker.Depth("work").Ready != 1001 {
+	if testkit.Must(t, err); sent != 1001 || r.Broker.Depth("work").Ready != 1001 {
 		t.Errorf("sent %d of 1001", sent)
 	}
 }

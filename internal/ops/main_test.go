@@ -7,6 +7,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/drover/drover/internal/ops/opstest"
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/transport/memory"
 	"github.com/drover/drover/worker"
 )
@@ -24,15 +25,8 @@ type rig struct {
 func newRig(t *testing.T, spec memory.Spec) rig {
 	queue := opstest.NewQueue(t, spec)
 	r := rig{&Consumer{Name: "jobs", Settings: worker.Consumer{Broker: queue.BrokerURL, Queue: "work"}}, queue}
-	t.Cleanup(func() { must(t, r.Close()) })
+	t.Cleanup(func() { testkit.Must(t, r.Close()) })
 	return r
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func (r rig) deadIDs() string {

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/transport"
 	"github.com/drover/drover/transport/memory"
 )
@@ -21,7 +22,7 @@ func TestFilters(t *testing.T) {
 	r.Bury(transport.Message{ID: "undated"}, transport.Failure{})
 	r.Bury(transport.Message{ID: "foreign"}, transport.Failure{Reason: "exhausted", Queue: "work.eu", Time: now})
 	all, err := r.Survey(t.Context(), Filter{}, 10, nil)
-	must(t, err)
+	testkit.Must(t, err)
 	if top := all.Causes[0]; len(all.Causes) != 3 || top.Count != 2 || top.Error != "order #: Timeout" || top.Newest.Sub(top.Oldest) != 3*time.Hour {
 		t.Errorf("got %d causes, the first %+v", len(all.Causes), top)
 	}
@@ -46,14 +47,14 @@ func TestFilters(t *testing.T) {
 			got = append(got, l.ID)
 			return nil
 		}})
-		must(t, err)
+		testkit.Must(t, err)
 		if strings.Join(got, " ") != test.want || test.filter.byAge() != (tally.Undated == 1) {
 			t.Errorf("%+v chose %v with %+v, want %s", test.filter, got, tally, test.want)
 		}
 	}
 
 	tally, err := r.Sweep(t.Context(), Pass{Action: transport.Purge})
-	must(t, err)
+	testkit.Must(t, err)
 	if want := (Tally{Seen: 4, Matched: 4, Skipped: 1, Done: 4}); tally != want || r.deadIDs() != "foreign" {
 		t.Errorf("a purge of all gave %+v and left %q", tally, r.deadIDs())
 	}
@@ -66,15 +67,15 @@ func TestOnlyWhatWasConfirmed(t *testing.T) {
 	r.Bury(twin, failure)
 	confirmed := new(Selection)
 	_, err := r.Survey(t.Context(), Filter{}, 0, confirmed.Add)
-	must(t, err)
+	testkit.Must(t, err)
 
 	_, err = r.Sweep(t.Context(), Pass{Action: transport.Purge, Filter: Filter{IDs: []string{"gone"}}})
-	must(t, err)
+	testkit.Must(t, err)
 	r.Bury(transport.Message{ID: "late"}, failure)
 	r.Bury(twin, failure)
 	for _, only := range []*Selection{{}, confirmed} {
 		_, err = r.Sweep(t.Context(), Pass{Action: transport.Purge, Only: only})
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	if got := r.deadIDs(); got != "late twin" {
 		t.Errorf("left %q, want the two that died after the survey", got)
@@ -102,7 +103,7 @@ func TestCausesAreBounded(t *testing.T) {
 		r.Bury(transport.Message{}, transport.Failure{Error: fmt.Sprint("status ", i)})
 	}
 	s, err := r.Survey(t.Context(), Filter{}, 3, nil)
-	if must(t, err); len(s.Causes) != maxCauses || s.Ungrouped != 7 || len(s.Letters) != 3 || s.Letters[0].ID != s.Letters[0].Ref {
+	if testkit.Must(t, err); len(s.Causes) != maxCauses || s.Ungrouped != 7 || len(s.Letters) != 3 || s.Letters[0].ID != s.Letters[0].Ref {
 		t.Errorf("got %d causes, %d ungrouped and the letters %v", len(s.Causes), s.Ungrouped, s.Letters)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/rabbitserver"
 	"github.com/drover/drover/worker"
 )
@@ -39,7 +40,7 @@ func testRestart(t *testing.T, private spec) {
 	}
 	for _, s := range sites {
 		s.awaitStarted(n + 1)
-		eventually(s, "the retries wait in the broker", func() bool {
+		testkit.Eventually(s, "the retries wait in the broker", func() bool {
 			waiting, _ := s.rabbit.Inspect(s.queue + ".retry.4s")
 			return waiting.Messages == n || s.succeeded() > 0
 		})
@@ -49,7 +50,7 @@ func testRestart(t *testing.T, private spec) {
 	for _, s := range sites {
 		s.workers[0].awaitReady(false)
 	}
-	must(t, private.rabbit.Up())
+	testkit.Must(t, private.rabbit.Up())
 
 	for _, s := range sites {
 		s.workers[0].awaitReady(true)
@@ -57,7 +58,7 @@ func testRestart(t *testing.T, private spec) {
 	}
 	for _, s := range sites {
 		s.awaitDone(n + 1)
-		eventually(s, "it has one consumer", func() bool { return s.inspect("").Consumers == 1 })
+		testkit.Eventually(s, "it has one consumer", func() bool { return s.inspect("").Consumers == 1 })
 		s.finish("bad")
 		s.wantAttempts("bad", 1, 2)
 		s.wantAttempts("running", 1, 1)
@@ -75,8 +76,8 @@ func testRestart(t *testing.T, private spec) {
 func testAlarm(s *site) {
 	const n, bad, drainTimeout = 100, 10, 2 * time.Second
 	s.fill(n)
-	must(s, s.rabbit.Alarm(true))
-	defer func() { must(s, s.rabbit.Alarm(false)) }()
+	testkit.Must(s, s.rabbit.Alarm(true))
+	defer func() { testkit.Must(s, s.rabbit.Alarm(false)) }()
 	config := s.config(worker.Consumer{})
 	config.DrainTimeout = drainTimeout
 	p := s.launch(config, func(_ context.Context, m *worker.Message) error {
@@ -89,12 +90,12 @@ func testAlarm(s *site) {
 	if took := time.Since(began); took > drainTimeout+8*time.Second {
 		s.Errorf("it took %v to stop", took)
 	}
-	eventually(s, "the failed messages alone are queued", func() bool { return s.queued() == bad })
+	testkit.Eventually(s, "the failed messages alone are queued", func() bool { return s.queued() == bad })
 }
 
 func testConsumerTimeout(s *site) {
 	_, err := s.rabbit.Eval("application:set_env(rabbit, consumer_timeout, 2000), application:set_env(rabbit, channel_tick_interval, 200)")
-	must(s, err)
+	testkit.Must(s, err)
 	s.send(message("0", "k"), message("overlong", "k"))
 	s.start(worker.Consumer{Broker: s.url + "?consumer_timeout=2s", Retry: attempts(2)}, func(ctx context.Context, m *worker.Message) error {
 		switch {

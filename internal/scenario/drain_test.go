@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/sqsserver"
 	"github.com/drover/drover/worker"
 )
@@ -42,9 +43,9 @@ func TestAPollThatReturnsDuringDrainStrandsNothing(t *testing.T) {
 		s.fill(10)
 		held := s.sqs.Inject(sqsserver.Fault{Kind: sqsserver.HoldReply, Action: sqsserver.Receive})
 		p := s.launch(s.config(worker.Consumer{}), succeed)
-		eventually(s, "a reply is held back", func() bool { return held.Hits() > 0 })
+		testkit.Eventually(s, "a reply is held back", func() bool { return held.Hits() > 0 })
 		p.cancel()
-		eventually(s, "it drains", func() bool { return len(p.log.with("draining")) > 0 })
+		testkit.Eventually(s, "it drains", func() bool { return len(p.log.with("draining")) > 0 })
 		held.Clear()
 		p.stop()
 		if hidden := s.sqs.Hidden(); len(hidden) > 0 || s.queued() != 10 {
@@ -63,7 +64,7 @@ func TestADrainingWorkerDoesNotPollWhatItHandedBack(t *testing.T) {
 		p := s.start(worker.Consumer{}, func(ctx context.Context, _ *worker.Message) error { return wait(ctx, draining) })
 		func() {
 			defer close(draining)
-			eventually(s, "it has every group, and polls for more", func() bool { return s.busy() == 5 && s.sqs.Stats().Polls > 0 })
+			testkit.Eventually(s, "it has every group, and polls for more", func() bool { return s.busy() == 5 && s.sqs.Stats().Polls > 0 })
 			p.cancel()
 		}()
 		p.stop()

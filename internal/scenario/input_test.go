@@ -7,6 +7,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/transport"
 	"github.com/drover/drover/worker"
 )
@@ -15,12 +16,12 @@ import (
 func (s *site) sendAMQP(messages ...*azservicebus.AMQPAnnotatedMessage) {
 	s.Helper()
 	client, err := azservicebus.NewClientFromConnectionString(s.url, nil)
-	must(s, err)
+	testkit.Must(s, err)
 	defer client.Close(context.Background())
 	sender, err := client.NewSender(s.queue, nil)
-	must(s, err)
+	testkit.Must(s, err)
 	for _, m := range messages {
-		must(s, sender.SendAMQPAnnotatedMessage(s.Context(), m, nil))
+		testkit.Must(s, sender.SendAMQPAnnotatedMessage(s.Context(), m, nil))
 	}
 }
 
@@ -29,7 +30,7 @@ func TestAMessageWithNoPropertiesGetsItsAttempts(t *testing.T) {
 		body := []byte("bare")
 		switch {
 		case s.rabbit != nil:
-			must(s, s.rabbit.Channel(func(ch *amqp.Channel) error {
+			testkit.Must(s, s.rabbit.Channel(func(ch *amqp.Channel) error {
 				return ch.Publish("", s.queue, false, false, amqp.Publishing{Body: body})
 			}))
 		case s.bus != nil:

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/sqsserver"
 	"github.com/drover/drover/worker"
 )
@@ -47,7 +48,7 @@ func TestFewAreHeldOnceHandlersTurnSlow(t *testing.T) {
 			return taking(time.Second)(ctx, m)
 		})
 		s.awaitDone(fast + 16)
-		eventually(s, "it holds few", func() bool { return s.held(n) <= 64 })
+		testkit.Eventually(s, "it holds few", func() bool { return s.held(n) <= 64 })
 		if done := s.succeeded() - fast; done > 300 {
 			s.Errorf("it worked off %d slow messages before it held few", done)
 		}
@@ -60,7 +61,7 @@ func TestParkedMessagesNeitherStarveNorInflateTheWindow(t *testing.T) {
 	on(t, rabbitKinds, spec{}, func(s *site) {
 		const n, parked = 1000, 100
 		url, err := s.rabbit.ConsumeOnlyURL() // so that retries wait in the worker
-		must(s, err)
+		testkit.Must(s, err)
 		s.fill(n)
 		s.start(worker.Consumer{Broker: url}, func(ctx context.Context, m *worker.Message) error {
 			if number(m.ID) >= parked {
@@ -70,7 +71,7 @@ func TestParkedMessagesNeitherStarveNorInflateTheWindow(t *testing.T) {
 			return worker.RetryAfter(errBad, time.Hour)
 		})
 		s.awaitDone(96)
-		eventually(s, "it holds few beside the parked", func() bool { return s.held(n)-parked <= 64 })
+		testkit.Eventually(s, "it holds few beside the parked", func() bool { return s.held(n)-parked <= 64 })
 		if done := s.succeeded(); done > 300 {
 			s.Errorf("it worked off %d before it held few", done)
 		}
@@ -86,7 +87,7 @@ func TestAnIdleSQSQueueHasOneLongPoll(t *testing.T) {
 		s.fill(n)
 		s.start(worker.Consumer{Concurrency: slots(64)}, taking(20*time.Millisecond))
 		s.awaitDone(n)
-		eventually(s, "the backlog's polls have ended", func() bool { return s.sqs.Stats().Polls == 1 })
+		testkit.Eventually(s, "the backlog's polls have ended", func() bool { return s.sqs.Stats().Polls == 1 })
 		s.sqs.ResetStats()
 		began := time.Now()
 		time.Sleep(2 * poll)

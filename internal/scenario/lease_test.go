@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/redisserver"
 	"github.com/drover/drover/internal/testserver/sqsserver"
 	"github.com/drover/drover/worker"
@@ -57,7 +58,7 @@ func TestALateRenewalDoesNotOverwriteARetryDelay(t *testing.T) {
 			return worker.RetryAfter(errBad, 10*time.Minute)
 		})
 		late := s.sqs.Inject(sqsserver.Fault{Kind: sqsserver.HoldRequest, Action: sqsserver.ChangeVisibility, Times: 1, Delay: time.Second})
-		eventually(s, "a renewal is on its way", func() bool { return late.Hits() == 1 })
+		testkit.Eventually(s, "a renewal is on its way", func() bool { return late.Hits() == 1 })
 		close(renewing)
 		s.awaitStarted(n)
 		p.stop()
@@ -75,7 +76,7 @@ func (s *site) revoke() {
 	if s.sqs != nil {
 		s.sqs.ExpireLeases()
 	} else {
-		must(s, s.bus.RevokeLocks(s.queue))
+		testkit.Must(s, s.bus.RevokeLocks(s.queue))
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/redisserver"
 	"github.com/drover/drover/worker"
 )
@@ -65,10 +66,10 @@ func TestConcurrencyAndPauseApplyLive(t *testing.T) {
 		p := s.start(worker.Consumer{}, taking(300*time.Millisecond))
 		for _, limit := range []int{16, 4, 48} {
 			p.update(worker.Consumer{Concurrency: slots(limit)})
-			eventually(s, "the limit is reached", func() bool { return s.busy() == limit })
+			testkit.Eventually(s, "the limit is reached", func() bool { return s.busy() == limit })
 			s.awaitStarted(s.started() + limit)
 			from := s.started()
-			eventually(s, "the slots are filled again", func() bool { return peak(s.runs()[from:]) >= limit })
+			testkit.Eventually(s, "the slots are filled again", func() bool { return peak(s.runs()[from:]) >= limit })
 			s.awaitStarted(from + 2*limit)
 			if most := peak(s.runs()[from:]); most != limit {
 				s.Errorf("%d ran at once, want %d", most, limit)
@@ -77,13 +78,13 @@ func TestConcurrencyAndPauseApplyLive(t *testing.T) {
 
 		p.update(worker.Consumer{Concurrency: slots(48), Paused: true})
 		p.awaitReady(false)
-		eventually(s, "it holds nothing", func() bool { return s.busy() == 0 && s.held(n) == 0 })
+		testkit.Eventually(s, "it holds nothing", func() bool { return s.busy() == 0 && s.held(n) == 0 })
 		before := s.started()
 		time.Sleep(time.Second)
 		s.wantRuns(before)
 
 		p.update(worker.Consumer{Concurrency: slots(48)})
-		eventually(s, "it is back at full speed", func() bool { return s.busy() == 48 })
+		testkit.Eventually(s, "it is back at full speed", func() bool { return s.busy() == 48 })
 		p.stop()
 		s.wantRuns(s.succeeded())
 		s.wantNoAttemptSpent()

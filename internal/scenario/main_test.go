@@ -1,7 +1,6 @@
 package scenario
 
 import (
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -36,22 +35,4 @@ func TestMain(m *testing.M) {
 		code = 1
 	}
 	os.Exit(code)
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if errors.Is(err, rabbitserver.ErrExternal) {
-		t.Skip(err)
-	} else if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for start := time.Now(); !holds(); time.Sleep(50 * time.Millisecond) {
-		if time.Since(start) > patience {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/worker"
 )
 
@@ -117,7 +118,7 @@ func TestOrderHoldsWhenTheActiveWorkerIsCutOff(t *testing.T) {
 		proxy.Refuse(true)
 		proxy.Cut()
 		// A handler that has lost its lease may overlap its successor until it sees that.
-		eventually(s, "the handlers are cancelled", func() bool { return s.busy() == 0 })
+		testkit.Eventually(s, "the handlers are cancelled", func() bool { return s.busy() == 0 })
 		s.start(s.ordered(worker.Consumer{Retry: attempts(5)}), s.erratic)
 		s.awaitDone(n)
 		s.finish()

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/redisserver"
 	"github.com/drover/drover/internal/testserver/sqsserver"
 	"github.com/drover/drover/worker"
@@ -68,7 +69,7 @@ func TestEveryQueueOfAWorkerRegainsItsConsumer(t *testing.T) {
 			p.awaitReady(false)
 			proxy.SetLatency(100 * time.Millisecond) // so that the next cut lands in a reconnection
 			proxy.Refuse(false)
-			eventually(s, "it is reconnecting", func() bool { return proxy.Connections() > 0 })
+			testkit.Eventually(s, "it is reconnecting", func() bool { return proxy.Connections() > 0 })
 			proxy.Cut()
 			proxy.SetLatency(0)
 			p.awaitReady(true)
@@ -77,10 +78,10 @@ func TestEveryQueueOfAWorkerRegainsItsConsumer(t *testing.T) {
 		for _, each := range sites {
 			each.send(message(each.queue, "k"))
 		}
-		eventually(s, "each is dead-lettered", func() bool { return s.deadLettered() == len(sites) })
+		testkit.Eventually(s, "each is dead-lettered", func() bool { return s.deadLettered() == len(sites) })
 		for _, each := range sites {
 			s.wantAttempts(each.queue, 1, 2)
-			eventually(s, "it has one consumer and one dead letter", func() bool {
+			testkit.Eventually(s, "it has one consumer and one dead letter", func() bool {
 				return each.inspect("").Consumers == 1 && each.inspect(".dlq").Messages == 1
 			})
 		}
@@ -137,7 +138,7 @@ func testStall(s *site) {
 func TestALinkThatTheBrokerForgotIsReplaced(t *testing.T) {
 	on(t, []kind{busQueue}, spec{}, func(s *site) {
 		s.start(worker.Consumer{}, succeed)
-		must(s, s.bus.ForgetLinks(s.queue))
+		testkit.Must(s, s.bus.ForgetLinks(s.queue))
 		s.fill(1)
 		s.awaitDone(1)
 		s.finish()
@@ -148,7 +149,7 @@ func TestAPollThatIsNeverAnsweredTimesOut(t *testing.T) {
 	on(t, []kind{standard}, spec{}, func(s *site) {
 		s.start(worker.Consumer{}, succeed)
 		hang := s.sqs.Inject(sqsserver.Fault{Kind: sqsserver.Hang, Action: sqsserver.Receive, Times: 1})
-		eventually(s, "a poll hangs", func() bool { return hang.Hits() == 1 })
+		testkit.Eventually(s, "a poll hangs", func() bool { return hang.Hits() == 1 })
 		s.fill(5)
 		s.awaitDone(5)
 		s.finish()
@@ -220,7 +221,7 @@ func TestNothingRepeatsOrIsLostWhileRedisIsAway(t *testing.T) {
 		s.awaitDone(n / 8)
 		redis.Kill()
 		p.awaitReady(false)
-		must(s, redis.Restart())
+		testkit.Must(s, redis.Restart())
 		p.awaitReady(true)
 		s.awaitDone(n / 3)
 		proxy.Cut()

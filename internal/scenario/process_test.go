@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/worker"
 )
 
@@ -71,7 +72,7 @@ func (s *site) launch(config worker.Config, h worker.Handler) *process {
 	p.worker, err = worker.New(config,
 		worker.WithLogger(slog.New(slog.NewTextHandler(&p.log, nil))),
 		worker.OnDeadLetter(s.noteDeadLetter))
-	must(s, err)
+	testkit.Must(s, err)
 	for name := range config.Consumers {
 		p.worker.Handle(name, s.watch(p, h))
 	}
@@ -107,7 +108,7 @@ func (p *process) result() error {
 func (p *process) stop() {
 	p.site.Helper()
 	p.cancel()
-	must(p.site, p.result())
+	testkit.Must(p.site, p.result())
 }
 
 func (s *site) stopAll() {
@@ -122,7 +123,7 @@ func (s *site) stopAll() {
 
 func (p *process) update(c worker.Consumer) {
 	p.site.Helper()
-	must(p.site, p.worker.Update(p.site.config(c)))
+	testkit.Must(p.site, p.worker.Update(p.site.config(c)))
 }
 
 func (p *process) status(path string) int {
@@ -133,7 +134,7 @@ func (p *process) status(path string) int {
 
 func (p *process) awaitReady(ready bool) {
 	p.site.Helper()
-	eventually(p.site, map[bool]string{true: "it is ready", false: "it is not ready"}[ready], func() bool {
+	testkit.Eventually(p.site, map[bool]string{true: "it is ready", false: "it is not ready"}[ready], func() bool {
 		select {
 		case <-p.ended:
 			p.site.Fatalf("Run returned %v", p.err)

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/worker"
 )
 
@@ -94,7 +95,7 @@ func peak(runs []run) (most int) {
 
 func (s *site) awaitStarted(n int) {
 	s.Helper()
-	eventually(s, "enough handlers have started", func() bool { return s.started() >= n })
+	testkit.Eventually(s, "enough handlers have started", func() bool { return s.started() >= n })
 }
 
 // awaitDone waits until n different messages have succeeded.
@@ -105,7 +106,7 @@ func (s *site) awaitDone(n int) {
 			s.Logf("%d of %d succeeded, in %d runs", got, n, s.started())
 		}
 	}()
-	eventually(s, "enough messages have succeeded", func() bool { return s.succeeded() >= n })
+	testkit.Eventually(s, "enough messages have succeeded", func() bool { return s.succeeded() >= n })
 }
 
 func (s *site) wantRuns(n int) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/busserver"
 	"github.com/drover/drover/worker"
 )
@@ -30,7 +31,7 @@ func TestOneFailureIsRetriedUnderDefaults(t *testing.T) {
 		}
 		if s.kind == subscription {
 			other, err := s.bus.Counts(strings.Replace(s.queue, "/ours", "/theirs", 1))
-			if must(s, err); other != (busserver.Counts{Ready: 1}) {
+			if testkit.Must(s, err); other != (busserver.Counts{Ready: 1}) {
 				s.Errorf("the other subscription has %+v, want the original alone", other)
 			}
 		}
@@ -101,7 +102,7 @@ func TestDelaysBeyondTheBrokersLimitDoNotLoop(t *testing.T) {
 		p := s.start(worker.Consumer{}, func(_ context.Context, m *worker.Message) error {
 			return worker.RetryAfter(errBad, delays[number(m.ID)])
 		})
-		eventually(s, "the broker has all three waiting", func() bool {
+		testkit.Eventually(s, "the broker has all three waiting", func() bool {
 			switch {
 			case s.sqs != nil:
 				hidden := s.sqs.Hidden()
@@ -130,7 +131,7 @@ func TestLongBackoffsLeaveRoomForAGoodMessage(t *testing.T) {
 			return worker.RetryAfter(errBad, time.Hour)
 		})
 		s.awaitDone(1)
-		eventually(s, "the broker has them all waiting", func() bool {
+		testkit.Eventually(s, "the broker has them all waiting", func() bool {
 			switch {
 			case s.sqs != nil:
 				hidden := s.sqs.Hidden()
@@ -149,10 +150,10 @@ func TestDeletedHelperQueuesLoseNothing(t *testing.T) {
 	on(t, rabbitKinds, spec{}, func(s *site) {
 		p := s.start(worker.Consumer{Retry: attempts(2)}, fail)
 		s.send(message("before", "k"))
-		eventually(s, "it is dead-lettered", func() bool { return s.deadLettered() == 1 })
-		must(s, s.rabbit.Delete(s.queue+".dlq", s.queue+".retry.200ms"))
+		testkit.Eventually(s, "it is dead-lettered", func() bool { return s.deadLettered() == 1 })
+		testkit.Must(s, s.rabbit.Delete(s.queue+".dlq", s.queue+".retry.200ms"))
 		s.send(message("after", "k"))
-		eventually(s, "it is dead-lettered too", func() bool { return s.deadLettered() == 2 })
+		testkit.Eventually(s, "it is dead-lettered too", func() bool { return s.deadLettered() == 2 })
 		s.finish("after")
 		s.wantAttempts("after", 1, 2)
 		if reports := p.log.with("a helper queue was deleted"); len(reports) != 2 {
@@ -164,15 +165,15 @@ func TestDeletedHelperQueuesLoseNothing(t *testing.T) {
 func TestAMessageStaysWhenItsDeadLetterQueueCannotComeBack(t *testing.T) {
 	on(t, rabbitKinds, spec{}, func(s *site) {
 		url, err := s.rabbit.NewUser("", ".*", ".*")
-		must(s, err)
-		must(s, s.rabbit.Declare(s.queue+".dlq", nil))
+		testkit.Must(s, err)
+		testkit.Must(s, s.rabbit.Declare(s.queue+".dlq", nil))
 		p := s.start(worker.Consumer{Broker: url, Retry: attempts(2)}, fail)
-		must(s, s.rabbit.Delete(s.queue+".dlq"))
+		testkit.Must(s, s.rabbit.Delete(s.queue+".dlq"))
 		s.send(message("a", "k"))
-		eventually(s, "it is reported", func() bool { return len(p.log.with("nowhere to dead-letter")) > 0 })
+		testkit.Eventually(s, "it is reported", func() bool { return len(p.log.with("nowhere to dead-letter")) > 0 })
 		time.Sleep(time.Second) // room for a hot loop to show
 		p.stop()
 		s.wantAttempts("a", 1, 2)
-		eventually(s, "it is back on its queue", func() bool { return s.queued() == 1 })
+		testkit.Eventually(s, "it is back on its queue", func() bool { return s.queued() == 1 })
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/redisserver"
 	"github.com/drover/drover/internal/testserver/sqsserver"
 	"github.com/drover/drover/worker"
@@ -83,19 +84,19 @@ func TestConsumeRightsAreEnough(t *testing.T) {
 		default:
 			var err error
 			config.Broker, err = s.rabbit.ConsumeOnlyURL()
-			must(s, err)
+			testkit.Must(s, err)
 		}
 		s.send(message("good", "a"), message("flaky", "b"), message("bad", "c"))
 		p := s.start(config, func(ctx context.Context, m *worker.Message) error {
 			return map[string]error{"flaky": failOnce(ctx, m), "bad": errors.New("always")}[m.ID]
 		})
 		s.awaitDone(2)
-		eventually(s, "the bad one is given up on", func() bool { return len(p.log.with("reason=exhausted")) > 0 })
+		testkit.Eventually(s, "the bad one is given up on", func() bool { return len(p.log.with("reason=exhausted")) > 0 })
 		if s.bus != nil { // dead-lettering takes no further right there
 			s.finish("bad")
 		} else {
 			p.stop()
-			eventually(s, "the bad one alone is queued", func() bool { return s.queued() == 1 })
+			testkit.Eventually(s, "the bad one alone is queued", func() bool { return s.queued() == 1 })
 		}
 		s.wantAttempts("flaky", 1, 2)
 		s.wantAttempts("bad", 1, 2, 3)

@@ -11,6 +11,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/busserver"
 	"github.com/drover/drover/internal/testserver/rabbitserver"
@@ -108,7 +109,7 @@ func newSite(t *testing.T, kind kind, spec spec) *site {
 			s.queue, err = s.bus.NewQueue(entity)
 		}
 	}
-	must(t, err)
+	testkit.Must(t, err)
 	return s
 }
 
@@ -147,11 +148,11 @@ func (s *site) send(messages ...transport.Message) {
 	s.Helper()
 	switch {
 	case s.sqs != nil:
-		must(s, s.sqs.Send(messages...))
+		testkit.Must(s, s.sqs.Send(messages...))
 	case s.bus != nil:
-		must(s, s.bus.Send(s.queue, messages...))
+		testkit.Must(s, s.bus.Send(s.queue, messages...))
 	default:
-		must(s, s.rabbit.Publish(s.queue, len(messages), func(i int) amqp.Publishing {
+		testkit.Must(s, s.rabbit.Publish(s.queue, len(messages), func(i int) amqp.Publishing {
 			m := messages[i]
 			return amqp.Publishing{MessageId: m.ID, Body: m.Body, Headers: amqp.Table{"key": m.Group}}
 		}))
@@ -165,7 +166,7 @@ func (s *site) queued() int {
 	switch {
 	case s.sqs != nil:
 		n, err := s.sqs.Count()
-		must(s, err)
+		testkit.Must(s, err)
 		return n
 	case s.bus != nil:
 		counts := s.busCounts()
@@ -178,7 +179,7 @@ func (s *site) queued() int {
 func (s *site) busCounts() busserver.Counts {
 	s.Helper()
 	counts, err := s.bus.Counts(s.queue)
-	must(s, err)
+	testkit.Must(s, err)
 	return counts
 }
 
@@ -186,7 +187,7 @@ func (s *site) busCounts() busserver.Counts {
 func (s *site) inspect(suffix string) amqp.Queue {
 	s.Helper()
 	state, err := s.rabbit.Inspect(s.queue + suffix)
-	must(s, err)
+	testkit.Must(s, err)
 	return state
 }
 
@@ -195,7 +196,7 @@ func (s *site) proxy() (*testserver.Proxy, string) { return s.proxyTo(s.addr, s.
 
 func (s *site) proxyTo(addr, url string) (*testserver.Proxy, string) {
 	proxy, err := testserver.NewProxy(addr)
-	must(s, err)
+	testkit.Must(s, err)
 	s.Cleanup(proxy.Close)
 	return proxy, strings.Replace(url, addr, proxy.Addr(), 1)
 }
@@ -204,11 +205,11 @@ func (s *site) proxyTo(addr, url string) (*testserver.Proxy, string) {
 func (s *site) letters() (letters []transport.DeadLetter) {
 	s.Helper()
 	broker, err := transport.FromURL(s.url)
-	must(s, err)
+	testkit.Must(s, err)
 	q, err := broker.Open(s.Context(), transport.Options{Queue: s.queue, Passive: true})
-	must(s, err)
+	testkit.Must(s, err)
 	defer q.Close(context.Background())
-	must(s, q.(transport.Sweeper).Sweep(s.Context(), transport.Sweep{Choose: func(l transport.DeadLetter) (bool, error) {
+	testkit.Must(s, q.(transport.Sweeper).Sweep(s.Context(), transport.Sweep{Choose: func(l transport.DeadLetter) (bool, error) {
 		letters = append(letters, l)
 		return false, nil
 	}}))
@@ -219,7 +220,7 @@ func (s *site) letters() (letters []transport.DeadLetter) {
 // the given IDs were dead-lettered, and returns their letters.
 func (s *site) finish(dead ...string) []transport.DeadLetter {
 	s.Helper()
-	eventually(s, "the queue is empty", func() bool { return s.queued() == 0 && s.deadLettered() >= len(dead) })
+	testkit.Eventually(s, "the queue is empty", func() bool { return s.queued() == 0 && s.deadLettered() >= len(dead) })
 	s.stopAll()
 	if n := s.queued(); n != 0 {
 		s.Errorf("%d messages came back when the workers stopped", n)

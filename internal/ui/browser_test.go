@@ -11,6 +11,7 @@ import (
 
 	"github.com/chromedp/chromedp"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/transport"
 )
 
@@ -20,7 +21,7 @@ func newBrowser(t *testing.T) context.Context {
 	if err != nil && os.Getenv("CI") == "" {
 		t.Skip("chromium is not on PATH")
 	}
-	must(t, err)
+	testkit.Must(t, err)
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:],
@@ -44,21 +45,21 @@ func TestInChromium(t *testing.T) {
 	follow := func(selector string) {
 		t.Helper()
 		_, err := chromedp.RunResponse(browser, chromedp.Click(chromedp.CSS(selector)))
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	expect := func(selector, want string) {
 		t.Helper()
 		// One script finds and reads, since a live card may be replaced between two.
 		text, err := chromedp.Run(browser, chromedp.Evaluate[string](fmt.Sprintf("document.querySelector(%q).textContent", selector)))
-		must(t, err)
+		testkit.Must(t, err)
 		planted, err := chromedp.Run(browser, chromedp.Evaluate[bool](`!!document.getElementById("planted")`))
-		if must(t, err); !strings.Contains(text, want) || planted {
+		if testkit.Must(t, err); !strings.Contains(text, want) || planted {
 			t.Errorf("%s reads %q, want %q; markup got through: %t", selector, text, want, planted)
 		}
 	}
 	console := chromedp.Console(browser)
 
-	must(t, chromedp.Do(browser, chromedp.Navigate(s.url), chromedp.WaitReady(chromedp.CSS("[data-consumer=broken] .notice"))))
+	testkit.Must(t, chromedp.Do(browser, chromedp.Navigate(s.url), chromedp.WaitReady(chromedp.CSS("[data-consumer=broken] .notice"))))
 	expect("[data-consumer=broken] .backlog", "unknown")
 	follow(`nav a[href$=jobs]`)
 	expect("#causes tbody tr", "charge #: timeout")
@@ -68,7 +69,7 @@ func TestInChromium(t *testing.T) {
 	expect("#headers", shown+`\xff`)
 	follow("a.button")
 
-	must(t, chromedp.Do(browser, chromedp.Click(chromedp.CSS(`[aria-label="Select p-2"]`))))
+	testkit.Must(t, chromedp.Do(browser, chromedp.Click(chromedp.CSS(`[aria-label="Select p-2"]`))))
 	expect("#redrive-selected", "Redrive 1 selected")
 	follow("#redrive-selected")
 	expect("h1", "Send 1 letter back to jobs?")
@@ -85,13 +86,13 @@ func TestInChromium(t *testing.T) {
 	// The card follows the queue with no reload.
 	follow("a.brand")
 	s.Broker.Send("work", transport.Message{}, transport.Message{})
-	must(t, chromedp.Do(browser, chromedp.WaitReady(`//*[@data-consumer="jobs"]//figcaption[contains(., "peak 5")]`)))
+	testkit.Must(t, chromedp.Do(browser, chromedp.WaitReady(`//*[@data-consumer="jobs"]//figcaption[contains(., "peak 5")]`)))
 
 	// A refusal under the content policy, or a fault in the script, would be logged before this.
 	_, err := chromedp.Run(browser, chromedp.Evaluate[bool](`console.log("end"), true`))
-	must(t, err)
+	testkit.Must(t, err)
 	for message, err := range console {
-		if must(t, err); message.Text == "end" {
+		if testkit.Must(t, err); message.Text == "end" {
 			break
 		}
 		t.Errorf("the console has %s", message)

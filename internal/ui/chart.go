@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/drover/drover/internal/backoff"
 	"github.com/drover/drover/internal/ops"
+	"github.com/drover/drover/internal/wait"
 )
 
 const (
@@ -35,7 +35,7 @@ type sample struct {
 }
 
 func (w *watched) watch(ctx context.Context) {
-	for live := true; live; live = backoff.Sleep(ctx, sampleInterval) {
+	for live := true; live; live = wait.Sleep(ctx, sampleInterval) {
 		stats, now := w.Stats(ctx), time.Now()
 		w.mu.Lock()
 		w.latest = stats

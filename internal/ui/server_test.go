@@ -13,21 +13,16 @@ import (
 
 	"github.com/drover/drover/internal/ops"
 	"github.com/drover/drover/internal/ops/opstest"
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/transport"
 	"github.com/drover/drover/transport/memory"
+	_ "github.com/drover/drover/transport/rabbitmq"
 	"github.com/drover/drover/worker"
 )
 
 func TestMain(m *testing.M) {
 	// net/http lingers for half a second on a connection whose request it cut short.
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("net/http.(*conn).closeWriteAndWait"))
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // site is a running page. The consumer "jobs" has the queue "work", and "broken" has a bad URL.
@@ -43,7 +38,7 @@ func newSite(t *testing.T) site {
 		"jobs":   {Broker: queue.BrokerURL, Queue: "work"},
 		"broken": {Broker: "amqp://user:hunter2%zz@127.0.0.1/", Queue: "work"},
 	}}, nil)
-	must(t, err)
+	testkit.Must(t, err)
 	urls, served := make(chan string, 1), make(chan error, 1)
 	go func() {
 		defer close(urls)
@@ -53,9 +48,9 @@ func newSite(t *testing.T) site {
 		})
 	}()
 	t.Cleanup(func() {
-		must(t, <-served)
+		testkit.Must(t, <-served)
 		for _, c := range consumers {
-			must(t, c.Close())
+			testkit.Must(t, c.Close())
 		}
 	})
 	return site{t, <-urls, queue}
@@ -64,7 +59,7 @@ func newSite(t *testing.T) site {
 // ask sends a request as the page itself would, but for what change does to it.
 func (s site) ask(method, path, form string, change func(*http.Request)) (status int, body string) {
 	request, err := http.NewRequestWithContext(s.t.Context(), method, s.url+path, strings.NewReader(form))
-	must(s.t, err)
+	testkit.Must(s.t, err)
 	request.Close = true
 	if method == http.MethodPost {
 		request.Header.Set("Origin", "http://"+request.Host)
@@ -74,10 +69,10 @@ func (s site) ask(method, path, form string, change func(*http.Request)) (status
 		change(request)
 	}
 	reply, err := http.DefaultClient.Do(request)
-	must(s.t, err)
+	testkit.Must(s.t, err)
 	defer reply.Body.Close()
 	text, err := io.ReadAll(reply.Body)
-	must(s.t, err)
+	testkit.Must(s.t, err)
 	if policy := reply.Header.Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") {
 		s.t.Errorf("%s has the policy %q", path, policy)
 	}

@@ -9,16 +9,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/transport"
 	"github.com/drover/drover/transport/memory"
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // filled returns a broker whose queue "q" has a message for each letter of ids.
 // A letter's group is its lower case.
@@ -34,14 +28,14 @@ func filled(spec memory.Spec, ids string) *memory.Broker {
 func open(t testing.TB, b *memory.Broker, exclusive bool) transport.Queue {
 	t.Helper()
 	q, err := b.Open(t.Context(), transport.Options{Queue: "q", Exclusive: exclusive})
-	must(t, err)
+	testkit.Must(t, err)
 	return q
 }
 
 func expect(t *testing.T, q transport.Queue, limit int, want string) []*transport.Delivery {
 	t.Helper()
 	deliveries, err := q.Receive(t.Context(), limit)
-	must(t, err)
+	testkit.Must(t, err)
 	got := ""
 	for _, d := range deliveries {
 		got += d.ID
@@ -66,7 +60,7 @@ func TestLeaseEndsOnTime(t *testing.T) {
 		first.Body[0] = '!'
 		time.Sleep(20 * time.Second)
 		_, err := first.Extend(t.Context())
-		must(t, err)
+		testkit.Must(t, err)
 
 		second := expect(t, q, 1, "a")[0]
 		if waited := time.Since(start); waited != 50*time.Second || second.Receives != 2 || string(second.Body) != "body" {
@@ -75,7 +69,7 @@ func TestLeaseEndsOnTime(t *testing.T) {
 		if err := first.Ack(t.Context()); !errors.Is(err, transport.ErrLeaseLost) {
 			t.Errorf("a stale Ack returned %v", err)
 		}
-		must(t, second.Ack(t.Context()))
+		testkit.Must(t, second.Ack(t.Context()))
 	})
 }
 
@@ -94,8 +88,8 @@ func TestRetryWakesAWaitingReceive(t *testing.T) {
 func TestReleaseKeepsItsPlaceAndACopyDoesNot(t *testing.T) {
 	q := open(t, filled(memory.Spec{}, "abc"), false)
 	held := expect(t, q, 2, "ab")
-	must(t, held[0].Retry(t.Context(), 0, transport.History{}))
-	must(t, held[1].Release(t.Context(), transport.History{Failures: 2}))
+	testkit.Must(t, held[0].Retry(t.Context(), 0, transport.History{}))
+	testkit.Must(t, held[1].Release(t.Context(), transport.History{Failures: 2}))
 	if d := expect(t, q, 9, "bca")[0]; d.History.Failures != 2 {
 		t.Errorf("History is %v", d.History)
 	}
@@ -105,8 +99,8 @@ func TestGroupWaitsForItsRetry(t *testing.T) {
 	for _, mode := range []memory.RetryMode{memory.RetryByCopy, memory.RetryInPlace} {
 		synctest.Test(t, func(t *testing.T) {
 			q := open(t, filled(memory.Spec{Grouped: true, Retry: mode}, "aAb"), false)
-			must(t, expect(t, q, 1, "a")[0].Retry(t.Context(), time.Hour, transport.History{}))
-			must(t, expect(t, q, 9, "b")[0].Ack(t.Context()))
+			testkit.Must(t, expect(t, q, 1, "a")[0].Retry(t.Context(), time.Hour, transport.History{}))
+			testkit.Must(t, expect(t, q, 9, "b")[0].Ack(t.Context()))
 			expect(t, q, 9, "aA")
 		})
 	}
@@ -117,8 +111,8 @@ func TestReceiveLimit(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			b := filled(memory.Spec{ReceiveLimit: 3, Retry: memory.RetryInPlace, NoDeadLetter: deletes}, "a")
 			q := open(t, b, false)
-			must(t, expect(t, q, 1, "a")[0].Release(t.Context(), transport.History{}))
-			must(t, expect(t, q, 1, "a")[0].Retry(t.Context(), time.Minute, transport.History{}))
+			testkit.Must(t, expect(t, q, 1, "a")[0].Release(t.Context(), transport.History{}))
+			testkit.Must(t, expect(t, q, 1, "a")[0].Retry(t.Context(), time.Minute, transport.History{}))
 			expect(t, q, 1, "a")
 			time.Sleep(time.Minute)
 
@@ -179,7 +173,7 @@ func TestBrokerOutlivesABubble(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			b.Send("q", transport.Message{ID: "a"})
 			q := open(t, b, false)
-			must(t, expect(t, q, 1, "a")[0].Ack(t.Context()))
+			testkit.Must(t, expect(t, q, 1, "a")[0].Ack(t.Context()))
 			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 			defer cancel()
 			if _, err := q.Receive(ctx, 1); !errors.Is(err, context.DeadlineExceeded) {
@@ -226,7 +220,7 @@ func BenchmarkSendReceiveAck(b *testing.B) {
 	}
 	for left := b.N; left > 0; {
 		deliveries, err := q.Receive(ctx, 64)
-		must(b, err)
+		testkit.Must(b, err)
 		for _, d := range deliveries {
 			if err := d.Ack(ctx); err != nil {
 				b.Fatal(err)

@@ -10,6 +10,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/transport"
 )
 
@@ -33,7 +34,7 @@ const (
 type channel struct {
 	*amqp.Channel
 	conn *conn
-	wake signal
+	wake wait.Signal
 	// ended is closed, with cause set, once the AMQP channel has closed.
 	ended chan struct{}
 	cause error
@@ -79,7 +80,7 @@ type frame struct {
 }
 
 func openChannel(c *conn) (*channel, error) {
-	ch := &channel{conn: c, wake: newSignal(), ended: make(chan struct{}), batch: 1}
+	ch := &channel{conn: c, wake: wait.NewSignal(), ended: make(chan struct{}), batch: 1}
 	err := c.bounded(func() (err error) {
 		ch.Channel, err = c.Channel()
 		return err
@@ -155,7 +156,7 @@ func (ch *channel) settle(e *entry, o outcome) error {
 	e.outcome = o
 	ch.queued = append(ch.queued, e)
 	if n := len(ch.queued); n == 1 || n >= ch.wakeAt || n == ch.ledger.Len() {
-		ch.wake.raise()
+		ch.wake.Raise()
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package rabbitmq_test
 import (
 	"testing"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/rabbitserver"
 	"github.com/drover/drover/transport"
 	"github.com/drover/drover/transport/transporttest"
@@ -17,7 +18,7 @@ func TestConformance(t *testing.T) {
 			transporttest.Run(t, transporttest.Target{
 				NewQueue: func(t *testing.T) (transport.Broker, transport.Options) {
 					broker, err := transport.FromURL(server.URL())
-					must(t, err)
+					testkit.Must(t, err)
 					return broker, transport.Options{Queue: newSite(t, server, kind).name}
 				},
 				Exclusive: true,

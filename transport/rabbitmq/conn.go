@@ -9,6 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/transport"
 )
 
@@ -136,7 +137,7 @@ func (l *link) connect() (*conn, error) {
 
 // use runs f on the connection. If ctx ends first, f is left to finish alone.
 func use[T any](ctx context.Context, l *link, f func(*conn) (T, error)) (T, error) {
-	return await(ctx, func() (none T, err error) {
+	return wait.For(ctx, func() (none T, err error) {
 		c, err := l.connect()
 		if err != nil {
 			return none, err
@@ -145,42 +146,10 @@ func use[T any](ctx context.Context, l *link, f func(*conn) (T, error)) (T, erro
 	})
 }
 
-// await returns f's result, unless ctx ends first. f must end by itself.
-func await[T any](ctx context.Context, f func() (T, error)) (none T, _ error) {
-	if err := ctx.Err(); err != nil {
-		return none, err
-	}
-	var value T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = f()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return value, err
-	case <-ctx.Done():
-		return none, ctx.Err()
-	}
-}
-
 // refusal returns the reply code if err is the broker's own, and otherwise zero.
 func refusal(err error) int {
 	if e, ok := errors.AsType[*amqp.Error](err); ok && e.Server {
 		return e.Code
 	}
 	return 0
-}
-
-// signal wakes the one goroutine that waits on it, now or next time.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
 }

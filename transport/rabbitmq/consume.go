@@ -12,6 +12,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/transport"
 )
 
@@ -23,7 +24,7 @@ var errCancelled = errors.New("RabbitMQ cancelled the consumer: the queue was de
 // wait for Receive. It has at most one consumer at a time.
 type feed struct {
 	*channel
-	arrived signal
+	arrived wait.Signal
 
 	// The queue's steering lock guards these.
 	consumer  *consumer
@@ -124,12 +125,11 @@ func (q *queue) resize(ctx context.Context) {
 
 // steer runs one change to the feed at a time.
 func (q *queue) steer(ctx context.Context, change func() error) error {
-	_, err := await(ctx, func() (struct{}, error) {
+	return wait.Do(ctx, func() error {
 		q.steering.Lock()
 		defer q.steering.Unlock()
-		return struct{}{}, change()
+		return change()
 	})
-	return err
 }
 
 // resume makes sure of a feed, with the consumer that the window calls for.
@@ -156,7 +156,7 @@ func (q *queue) resume() error {
 		if err != nil {
 			return err
 		}
-		f = &feed{channel: ch, arrived: newSignal()}
+		f = &feed{channel: ch, arrived: wait.NewSignal()}
 		q.feed.Store(f)
 	}
 	err := q.adjust(f)
@@ -172,7 +172,7 @@ func (q *queue) adjust(f *feed) (err error) {
 		if err != nil {
 			_ = f.finish()
 		}
-		f.arrived.raise()
+		f.arrived.Raise()
 	}()
 	resizes := q.resizes.Load()
 	window := int(q.window.Load())
@@ -231,7 +231,7 @@ func (q *queue) pump(f *feed, c *consumer, deliveries <-chan amqp.Delivery) {
 		first := len(f.inbox) == 1
 		f.inboxMu.Unlock()
 		if first {
-			f.arrived.raise()
+			f.arrived.Raise()
 		}
 		if q.wary.Load() > 0 && q.wary.Add(-1) == 0 {
 			go q.resize(q.consuming.life)

@@ -111,7 +111,7 @@ func (f *feed) settled(released bool) {
 	defer f.inboxMu.Unlock()
 	f.out--
 	if f.rewinding = f.rewinding || released; f.rewinding && f.out == 0 {
-		f.arrived.raise()
+		f.arrived.Raise()
 	}
 }
 

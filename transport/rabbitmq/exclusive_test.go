@@ -8,6 +8,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/rabbitserver"
 	"github.com/drover/drover/transport"
 )
@@ -27,11 +28,11 @@ func TestExclusiveFailoverKeepsOrder(t *testing.T) {
 
 		// The deliveries of several consumers must return as one sequence.
 		for range 3 {
-			must(t, active.Prefetch(t.Context(), 10))
+			testkit.Must(t, active.Prefetch(t.Context(), 10))
 			held = append(held, active.take(10)...)
 		}
 		wantIDs(t, held, 0)
-		must(t, active.Prefetch(t.Context(), 0))
+		testkit.Must(t, active.Prefetch(t.Context(), 0))
 		wantError(t, standby.failure(1200*time.Millisecond), context.DeadlineExceeded)
 
 		proxy.Cut()
@@ -51,7 +52,7 @@ func TestExclusiveResizesInOrderUnderLoad(t *testing.T) {
 			}
 			c.ack(d...)
 			if i%100 == 50 {
-				must(t, c.Prefetch(t.Context(), 8+i%300))
+				testkit.Must(t, c.Prefetch(t.Context(), 8+i%300))
 			}
 		}
 	})
@@ -61,11 +62,11 @@ func TestExclusiveOnSingleActiveConsumerQueue(t *testing.T) {
 	for _, kind := range []string{"classic", "quorum"} {
 		t.Run(kind, func(t *testing.T) {
 			s := sharedSite(t).side("-single")
-			must(t, s.server.Declare(s.name, amqp.Table{"x-queue-type": kind, "x-single-active-consumer": true}))
+			testkit.Must(t, s.server.Declare(s.name, amqp.Table{"x-queue-type": kind, "x-single-active-consumer": true}))
 			s.fill(20)
 			c := s.openAt(s.server.URL(), 5, exclusive)
 			held := c.take(5)
-			must(t, c.Prefetch(t.Context(), 20))
+			testkit.Must(t, c.Prefetch(t.Context(), 20))
 			c.ack(held...)
 			wantIDs(t, append(held, c.take(15)...), 0)
 		})
@@ -78,7 +79,7 @@ func TestExclusiveYieldsToAnIntruder(t *testing.T) {
 	c := s.openAt(s.server.URL(), 1, exclusive)
 	d := c.take(1)[0]
 	_, err := s.open(1).Receive(t.Context(), 1)
-	must(t, err)
+	testkit.Must(t, err)
 	if err := c.failure(patience); !strings.Contains(err.Error(), "order.scope: process") || !d.Lost() {
 		t.Fatalf("lost %v: %v", d.Lost(), err)
 	}
@@ -103,7 +104,7 @@ func TestLossOfTheLeaderKeepsOrderAndCopies(t *testing.T) {
 	c := s.openAt(cluster.URL(), 10, exclusive)
 	c.take(10)
 	leader, err := cluster.Leader(s.name)
-	must(t, err)
+	testkit.Must(t, err)
 	if leader != cluster.Nodes[0] {
 		t.Fatal("the node that the worker is connected to does not lead")
 	}
@@ -112,7 +113,7 @@ func TestLossOfTheLeaderKeepsOrderAndCopies(t *testing.T) {
 	for i := range 50 {
 		d := c.take(1)
 		wantIDs(t, d, i)
-		eventually(t, "the copy is confirmed", func() bool { return d[0].DeadLetter(t.Context(), transport.Failure{Reason: "bad"}) == nil })
+		testkit.Eventually(t, "the copy is confirmed", func() bool { return d[0].DeadLetter(t.Context(), transport.Failure{Reason: "bad"}) == nil })
 	}
 	site{t, cluster.Nodes[1], s.name + ".dlq"}.awaitReady(50)
 }
@@ -120,7 +121,7 @@ func TestLossOfTheLeaderKeepsOrderAndCopies(t *testing.T) {
 func TestExclusiveRefusesAQueueWithAnotherConsumer(t *testing.T) {
 	s := sharedSite(t)
 	_, err := s.open(1).Receive(t.Context(), 1)
-	must(t, err)
+	testkit.Must(t, err)
 	wantError(t, s.openAt(s.server.URL(), 1, exclusive).failure(patience), transport.ErrSetup)
 }
 

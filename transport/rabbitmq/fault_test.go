@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/rabbitserver"
 	"github.com/drover/drover/transport"
@@ -53,7 +54,7 @@ func TestSilentLinkEndsEveryCall(t *testing.T) {
 	proxy, url := s.proxy()
 	c := s.openAt(url+"?heartbeat=2", 2, transport.Options{})
 	held := c.take(2)
-	must(t, held[0].DeadLetter(t.Context(), transport.Failure{Reason: "opens the publisher"}))
+	testkit.Must(t, held[0].DeadLetter(t.Context(), transport.Failure{Reason: "opens the publisher"}))
 	proxy.Stall()
 
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
@@ -79,12 +80,12 @@ func TestDeletedQueue(t *testing.T) {
 		s.fill(1)
 		c := s.open(5)
 		d := c.take(1)[0]
-		must(t, s.server.Delete(s.name))
+		testkit.Must(t, s.server.Delete(s.name))
 		c.awaitOutage()
 		wantError(t, d.Ack(t.Context()), transport.ErrLeaseLost)
 		wantError(t, c.failure(patience), transport.ErrSetup)
 
-		must(t, s.server.Declare(s.name, nil))
+		testkit.Must(t, s.server.Declare(s.name, nil))
 		s.fill(1)
 		wantIDs(t, c.take(1), 0)
 	})
@@ -95,8 +96,8 @@ func TestDeletedHelperQueuesAreDeclaredAgain(t *testing.T) {
 	s.fill(61)
 	c := s.open(61)
 	held := c.take(61)
-	must(t, held[60].Retry(t.Context(), time.Hour, transport.History{}))
-	must(t, s.server.Delete(s.name+".dlq", s.name+".retry.1h", s.name+".suspect"))
+	testkit.Must(t, held[60].Retry(t.Context(), time.Hour, transport.History{}))
+	testkit.Must(t, s.server.Delete(s.name+".dlq", s.name+".retry.1h", s.name+".suspect"))
 	if d, err := c.NextIsolated(t.Context()); d != nil || err != nil {
 		t.Fatalf("from a deleted suspect queue: %v, %v", d, err)
 	}
@@ -107,7 +108,7 @@ func TestDeletedHelperQueuesAreDeclaredAgain(t *testing.T) {
 		moves.Go(func() error { return held[20+i].Retry(t.Context(), time.Hour, transport.History{}) })
 		moves.Go(func() error { return c.Isolate(t.Context(), held[40+i], transport.History{}) })
 	}
-	must(t, moves.Wait())
+	testkit.Must(t, moves.Wait())
 	for _, suffix := range []string{".dlq", ".retry.1h", ".suspect"} {
 		s.side(suffix).awaitReady(20)
 	}
@@ -115,7 +116,7 @@ func TestDeletedHelperQueuesAreDeclaredAgain(t *testing.T) {
 
 func TestRefusedCopyLeavesTheOriginal(t *testing.T) {
 	s := sharedSite(t)
-	must(t, s.server.Declare(s.name+".dlq", amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"}))
+	testkit.Must(t, s.server.Declare(s.name+".dlq", amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"}))
 	s.fill(1)
 	c := s.open(1)
 	if err := c.take(1)[0].DeadLetter(t.Context(), transport.Failure{}); err == nil || errors.Is(err, transport.ErrLeaseLost) {
@@ -179,7 +180,7 @@ func TestDisturbedBroker(t *testing.T) {
 	t.Run("alarm", func(t *testing.T) {
 		s := newSite(t, server, rabbitserver.Classic)
 		s.fill(4)
-		must(t, server.Alarm(true))
+		testkit.Must(t, server.Alarm(true))
 		defer server.Alarm(false) //nolint:errcheck // for a failed run only
 		c, leaving := s.open(1), s.open(1)
 		held, abandoned := c.take(1)[0], leaving.take(1)[0]
@@ -189,15 +190,15 @@ func TestDisturbedBroker(t *testing.T) {
 			}
 		}
 		leaving.close()
-		must(t, c.Prefetch(t.Context(), 1))
+		testkit.Must(t, c.Prefetch(t.Context(), 1))
 		for range 3 { // each arrives only once the last ack got through
 			c.ack(c.take(1)...)
 		}
 
-		must(t, server.Alarm(false))
-		eventually(t, "the copy is confirmed", func() bool { return held.DeadLetter(t.Context(), transport.Failure{Reason: held.ID}) == nil })
+		testkit.Must(t, server.Alarm(false))
+		testkit.Eventually(t, "the copy is confirmed", func() bool { return held.DeadLetter(t.Context(), transport.Failure{Reason: held.ID}) == nil })
 		copies := 0
-		must(t, c.Sweep(t.Context(), transport.Sweep{Choose: func(l transport.DeadLetter) (bool, error) {
+		testkit.Must(t, c.Sweep(t.Context(), transport.Sweep{Choose: func(l transport.DeadLetter) (bool, error) {
 			if l.ID == held.ID {
 				copies++
 			}
@@ -211,7 +212,7 @@ func TestDisturbedBroker(t *testing.T) {
 	t.Run("consumer timeout", func(t *testing.T) {
 		set := func(timeout, tick string) {
 			_, err := server.Eval("application:set_env(rabbit, consumer_timeout, " + timeout + "), application:set_env(rabbit, channel_tick_interval, " + tick + ")")
-			must(t, err)
+			testkit.Must(t, err)
 		}
 		set("500", "100")
 		defer set("1800000", "60000")
@@ -231,13 +232,13 @@ func TestDisturbedBroker(t *testing.T) {
 		s.put(amqp.Publishing{DeliveryMode: amqp.Transient})
 		c := s.open(5)
 		due := time.Now().Add(3 * time.Second)
-		must(t, c.take(1)[0].Retry(t.Context(), 3*time.Second, transport.History{Failures: 2}))
-		must(t, server.Restart())
+		testkit.Must(t, c.take(1)[0].Retry(t.Context(), 3*time.Second, transport.History{Failures: 2}))
+		testkit.Must(t, server.Restart())
 		d := c.take(1)[0]
 		if d.History.Failures != 2 || time.Now().Before(due) {
 			t.Fatalf("came back with %+v, %v early", d.History, time.Until(due))
 		}
-		must(t, d.DeadLetter(t.Context(), transport.Failure{Reason: "bad"}))
+		testkit.Must(t, d.DeadLetter(t.Context(), transport.Failure{Reason: "bad"}))
 		s.side(".dlq").awaitReady(1)
 		if state, err := server.Inspect(s.name); err != nil || state.Consumers != 1 {
 			t.Fatalf("%d consumers, want 1: %v", state.Consumers, err)

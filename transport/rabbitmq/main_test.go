@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"go.uber.org/goleak"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/rabbitserver"
 	"github.com/drover/drover/transport"
@@ -29,24 +30,6 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if errors.Is(err, rabbitserver.ErrExternal) {
-		t.Skip(err)
-	} else if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for start := time.Now(); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Since(start) > patience {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
-}
-
 // site is one queue on a server, seen as its owner sees it.
 type site struct {
 	t      testing.TB
@@ -57,7 +40,7 @@ type site struct {
 func newSite(t testing.TB, server *rabbitserver.Server, kind rabbitserver.Kind) site {
 	t.Helper()
 	name, err := server.NewQueue(kind)
-	must(t, err)
+	testkit.Must(t, err)
 	return site{t, server, name}
 }
 
@@ -82,20 +65,20 @@ func (s site) side(suffix string) site { return site{s.t, s.server, s.name + suf
 // fill publishes messages with the IDs 0 to n-1.
 func (s site) fill(n int) {
 	s.t.Helper()
-	must(s.t, s.server.Publish(s.name, n, func(i int) amqp.Publishing {
+	testkit.Must(s.t, s.server.Publish(s.name, n, func(i int) amqp.Publishing {
 		return amqp.Publishing{MessageId: strconv.Itoa(i), Body: make([]byte, 256)}
 	}))
 }
 
 func (s site) put(m amqp.Publishing) {
 	s.t.Helper()
-	must(s.t, s.server.Publish(s.name, 1, func(int) amqp.Publishing { return m }))
+	testkit.Must(s.t, s.server.Publish(s.name, 1, func(int) amqp.Publishing { return m }))
 }
 
 // awaitReady waits for a count of ready messages.
 func (s site) awaitReady(n int) {
 	s.t.Helper()
-	eventually(s.t, fmt.Sprintf("%s has %d ready", s.name, n), func() bool {
+	testkit.Eventually(s.t, fmt.Sprintf("%s has %d ready", s.name, n), func() bool {
 		state, err := s.server.Inspect(s.name)
 		return err == nil && state.Messages == n
 	})
@@ -104,7 +87,7 @@ func (s site) awaitReady(n int) {
 // pop removes the first message.
 func (s site) pop() (m amqp.Delivery) {
 	s.t.Helper()
-	eventually(s.t, s.name+" has a message", func() (found bool) {
+	testkit.Eventually(s.t, s.name+" has a message", func() (found bool) {
 		_ = s.server.Channel(func(ch *amqp.Channel) (err error) {
 			m, found, err = ch.Get(s.name, true)
 			return err
@@ -116,7 +99,7 @@ func (s site) pop() (m amqp.Delivery) {
 
 func (s site) proxy() (*testserver.Proxy, string) {
 	proxy, err := testserver.NewProxy(s.server.Addr())
-	must(s.t, err)
+	testkit.Must(s.t, err)
 	s.t.Cleanup(proxy.Close)
 	return proxy, s.server.URLVia(proxy.Addr())
 }
@@ -139,7 +122,7 @@ type fullQueue interface {
 func (s site) tryOpen(url string, opts transport.Options) (client, error) {
 	s.t.Helper()
 	broker, err := transport.FromURL(url)
-	must(s.t, err)
+	testkit.Must(s.t, err)
 	opts.Queue = s.name
 	q, err := broker.Open(s.t.Context(), opts)
 	if err != nil {
@@ -152,8 +135,8 @@ func (s site) tryOpen(url string, opts transport.Options) (client, error) {
 func (s site) openAt(url string, window int, opts transport.Options) client {
 	s.t.Helper()
 	c, err := s.tryOpen(url, opts)
-	must(s.t, err)
-	must(s.t, c.Prefetch(s.t.Context(), window))
+	testkit.Must(s.t, err)
+	testkit.Must(s.t, c.Prefetch(s.t.Context(), window))
 	return c
 }
 
@@ -205,13 +188,13 @@ func (c client) awaitOutage() {
 func (c client) ack(deliveries ...*transport.Delivery) {
 	c.t.Helper()
 	for _, d := range deliveries {
-		must(c.t, d.Ack(c.t.Context()))
+		testkit.Must(c.t, d.Ack(c.t.Context()))
 	}
 }
 
 func (c client) close() {
 	c.t.Helper()
-	must(c.t, c.Close(c.t.Context()))
+	testkit.Must(c.t, c.Close(c.t.Context()))
 }
 
 func wantIDs(t testing.TB, deliveries []*transport.Delivery, from int) {

@@ -9,6 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/rabbitserver"
 	"github.com/drover/drover/transport"
 )
@@ -31,7 +32,7 @@ func TestCopiesKeepOddMessagesIntact(t *testing.T) {
 	}
 	// The worker's login is not the producer's, so a copy with the user ID would be refused.
 	c := s.openAt(s.user(".*", ".*", ".*"), 1, transport.Options{})
-	must(t, s.server.Channel(func(ch *amqp.Channel) error {
+	testkit.Must(t, s.server.Channel(func(ch *amqp.Channel) error {
 		return errors.Join(
 			ch.QueueBind(s.name, s.name+"-key", "amq.direct", false, nil),
 			ch.QueueBind(bystander.name, bystander.name, "amq.direct", false, nil),
@@ -54,9 +55,9 @@ func TestCopiesKeepOddMessagesIntact(t *testing.T) {
 		if d.Receives != 1 || native.Ack(false) == nil {
 			t.Fatalf("%d receives, or the native message could be acked", d.Receives)
 		}
-		must(t, d.Retry(t.Context(), time.Millisecond, transport.History{Failures: 1}))
+		testkit.Must(t, d.Retry(t.Context(), time.Millisecond, transport.History{Failures: 1}))
 	}
-	must(t, c.take(1)[0].DeadLetter(t.Context(), transport.Failure{Reason: "bad"}))
+	testkit.Must(t, c.take(1)[0].DeadLetter(t.Context(), transport.Failure{Reason: "bad"}))
 
 	got := s.side(".dlq").pop()
 	for name, want := range kept {
@@ -93,13 +94,13 @@ func TestHeadersThatFillTheFrame(t *testing.T) {
 	}
 	failure := transport.Failure{Reason: "bad", Error: strings.Repeat("é", 1024)}
 
-	must(t, receive(frame-4300).Retry(t.Context(), time.Millisecond, transport.History{}))
+	testkit.Must(t, receive(frame-4300).Retry(t.Context(), time.Millisecond, transport.History{}))
 	c.ack(c.take(1)...)
 
 	for room, wantReason := range map[int]bool{1000: true, 160: false} {
 		d := receive(frame - room)
 		wantError(t, d.Retry(t.Context(), time.Millisecond, transport.History{}), errors.ErrUnsupported)
-		must(t, d.DeadLetter(t.Context(), failure))
+		testkit.Must(t, d.DeadLetter(t.Context(), failure))
 		got := s.side(".dlq").pop().Headers
 		cut, _ := got["drover-error"].(string)
 		if len(got["big"].(string)) != frame-room || (got["drover-reason"] == "bad") != wantReason ||

@@ -9,6 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/rabbitserver"
 	"github.com/drover/drover/transport"
@@ -55,10 +56,10 @@ func TestOwnDialFunc(t *testing.T) {
 	var config amqp.Config
 	broker := &rabbitmq.Broker{Dial: func(context.Context) (*amqp.Connection, error) { return amqp.DialConfig(s.server.URL(), config) }}
 	q, err := broker.Open(t.Context(), transport.Options{Queue: s.name})
-	must(t, err)
+	testkit.Must(t, err)
 	c := client{q.(fullQueue), t}
-	must(t, c.Send(t.Context(), transport.Message{ID: "0"}))
-	must(t, c.Prefetch(t.Context(), 1))
+	testkit.Must(t, c.Send(t.Context(), transport.Message{ID: "0"}))
+	testkit.Must(t, c.Prefetch(t.Context(), 1))
 	wantIDs(t, c.take(1), 0)
 	c.close()
 
@@ -69,7 +70,7 @@ func TestOwnDialFunc(t *testing.T) {
 
 func (s site) user(configure, write, read string) string {
 	url, err := s.server.NewUser(configure, write, read)
-	must(s.t, err)
+	testkit.Must(s.t, err)
 	return url
 }
 
@@ -105,20 +106,20 @@ func TestHelperQueuesThatOthersDeclared(t *testing.T) {
 	s := sharedSite(t)
 	s.fill(1)
 	admin := s.open(1)
-	must(t, admin.take(1)[0].Retry(t.Context(), 200*time.Millisecond, transport.History{}))
+	testkit.Must(t, admin.take(1)[0].Retry(t.Context(), 200*time.Millisecond, transport.History{}))
 	admin.close()
 
 	c := s.openAt(s.user("", `^amq\.default$`, ".*"), 2, transport.Options{})
 	if info := c.Info(); info.Retry != transport.RetryByCopy || len(info.Warnings) > 0 {
 		t.Fatalf("got %+v", info)
 	}
-	must(t, c.take(1)[0].Retry(t.Context(), time.Hour, transport.History{Failures: 3}))
+	testkit.Must(t, c.take(1)[0].Retry(t.Context(), time.Hour, transport.History{Failures: 3}))
 	d := c.take(1)[0] // cut short to the longest delay there is
 	if d.History.Failures != 3 {
 		t.Fatalf("got %+v", d.History)
 	}
 
-	must(t, s.server.Delete(s.name+".dlq", s.name+".retry.200ms"))
+	testkit.Must(t, s.server.Delete(s.name+".dlq", s.name+".retry.200ms"))
 	wantError(t, d.DeadLetter(t.Context(), transport.Failure{}), errors.ErrUnsupported)
 	wantError(t, d.Retry(t.Context(), time.Second, transport.History{}), errors.ErrUnsupported)
 	c.close()
@@ -129,7 +130,7 @@ func TestNoReadRight(t *testing.T) {
 	s := sharedSite(t)
 	c, err := s.tryOpen(s.user(".*", ".*", `\.`), transport.Options{})
 	if err == nil {
-		must(t, c.Prefetch(t.Context(), 1))
+		testkit.Must(t, c.Prefetch(t.Context(), 1))
 		err = c.failure(patience)
 	}
 	wantError(t, err, transport.ErrSetup)
@@ -148,9 +149,9 @@ func TestCreatedQueueOutlastsTheDefaultDeliveryLimit(t *testing.T) {
 		if d.Receives != want {
 			t.Fatalf("receive %d was counted as %d", want, d.Receives)
 		}
-		must(t, d.Release(t.Context(), transport.History{}))
+		testkit.Must(t, d.Release(t.Context(), transport.History{}))
 	}
-	must(t, s.server.Delete(s.name, s.name+".dlq", s.name+".suspect"))
+	testkit.Must(t, s.server.Delete(s.name, s.name+".dlq", s.name+".suspect"))
 }
 
 func TestIdleQueueIsQuietInTheBrokersLog(t *testing.T) {
@@ -158,9 +159,9 @@ func TestIdleQueueIsQuietInTheBrokersLog(t *testing.T) {
 	c := s.openAt(s.user("", "", ".*"), 1, transport.Options{})
 	for range 10 {
 		_, err := c.NextIsolated(t.Context())
-		must(t, err)
+		testkit.Must(t, err)
 	}
-	eventually(t, "the first look is logged", func() bool { return strings.Contains(s.server.Log(), s.name+".suspect") })
+	testkit.Eventually(t, "the first look is logged", func() bool { return strings.Contains(s.server.Log(), s.name+".suspect") })
 	if n := strings.Count(s.server.Log(), s.name+".suspect"); n > 1 {
 		t.Fatalf("the broker logged the missing queue %d times", n)
 	}

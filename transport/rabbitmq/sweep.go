@@ -9,6 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/transport"
 )
 
@@ -100,7 +101,7 @@ func (s *sweep) run(ctx, grace context.Context) error {
 		if err = cmp.Or(chooseErr, settleErr, ctx.Err()); err != nil || left <= 0 {
 			break
 		}
-		page, err = await(grace, func() ([]amqp.Delivery, error) { return s.nextPage(min(size, left)) })
+		page, err = wait.For(grace, func() ([]amqp.Delivery, error) { return s.nextPage(min(size, left)) })
 		left -= len(page)
 	}
 	return cmp.Or(err, <-settled)
@@ -109,7 +110,7 @@ func (s *sweep) run(ctx, grace context.Context) error {
 // firstPage takes one letter. The count that comes with it is exact, while a
 // busy quorum queue may answer a declare with zero.
 func (s *sweep) firstPage(ctx context.Context) (page []amqp.Delivery, left int, err error) {
-	page, err = await(ctx, func() (page []amqp.Delivery, err error) {
+	page, err = wait.For(ctx, func() (page []amqp.Delivery, err error) {
 		err = s.ch.ask(func() error {
 			message, found, err := s.ch.Get(s.q.deadLetter, false)
 			if found {

@@ -9,13 +9,14 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/rabbitserver"
 	"github.com/drover/drover/transport"
 )
 
 func (c client) list() (letters []transport.DeadLetter) {
 	c.t.Helper()
-	must(c.t, c.Sweep(c.t.Context(), transport.Sweep{Choose: func(l transport.DeadLetter) (bool, error) {
+	testkit.Must(c.t, c.Sweep(c.t.Context(), transport.Sweep{Choose: func(l transport.DeadLetter) (bool, error) {
 		letters = append(letters, l)
 		return true, nil
 	}}))
@@ -31,7 +32,7 @@ func TestLookingNeverExhaustsADeliveryLimit(t *testing.T) {
 			s := sharedSite(t)
 			dead := s.side(".dlq")
 			if args != nil {
-				must(t, s.server.Declare(dead.name, args))
+				testkit.Must(t, s.server.Declare(dead.name, args))
 			}
 			c := s.open(0)
 			dead.fill(3)
@@ -52,7 +53,7 @@ func TestLookingNeverExhaustsAPolicysLimit(t *testing.T) {
 	c := s.open(0)
 	_, err := s.server.Eval(fmt.Sprintf(
 		`ok = rabbit_policy:set(<<"/">>, <<%q>>, <<"^%[1]s">>, [{<<"delivery-limit">>, 2}], 0, <<"queues">>, <<"test">>)`, s.name))
-	must(t, err)
+	testkit.Must(t, err)
 	s.side(".dlq").fill(3)
 	for look := range 8 {
 		if n := len(c.list()); n != 3 {
@@ -63,14 +64,14 @@ func TestLookingNeverExhaustsAPolicysLimit(t *testing.T) {
 
 func TestSweepOfTheBrokersOwnDeadLetters(t *testing.T) {
 	s := sharedSite(t).side("-expiring")
-	must(t, s.server.Declare(s.name, amqp.Table{"x-dead-letter-exchange": "", "x-dead-letter-routing-key": s.name + ".dlq"}))
+	testkit.Must(t, s.server.Declare(s.name, amqp.Table{"x-dead-letter-exchange": "", "x-dead-letter-routing-key": s.name + ".dlq"}))
 	c := s.open(1)
 	s.put(amqp.Publishing{MessageId: "0", Expiration: "1"})
 	s.side(".dlq").awaitReady(1)
 	if f := c.list()[0].Failure; f.Reason != "expired" || f.Queue != s.name || f.Time.IsZero() {
 		t.Fatalf("got %+v", f)
 	}
-	must(t, c.Sweep(t.Context(), transport.Sweep{Action: transport.Redrive, Choose: func(transport.DeadLetter) (bool, error) { return true, nil }}))
+	testkit.Must(t, c.Sweep(t.Context(), transport.Sweep{Action: transport.Redrive, Choose: func(transport.DeadLetter) (bool, error) { return true, nil }}))
 	if d := c.take(1)[0]; d.ID != "0" || d.Header("x-death") != "" {
 		t.Fatalf("got %q with x-death %s", d.ID, d.Header("x-death"))
 	}
@@ -81,7 +82,7 @@ func TestRedriveOverManyPages(t *testing.T) {
 	c := s.open(0)
 	s.side(".dlq").fill(4000)
 	done := 0
-	must(t, c.Sweep(t.Context(), transport.Sweep{
+	testkit.Must(t, c.Sweep(t.Context(), transport.Sweep{
 		Action: transport.Redrive,
 		Choose: func(l transport.DeadLetter) (bool, error) {
 			id, err := strconv.Atoi(l.ID)
@@ -101,7 +102,7 @@ func TestRedriveToADeletedQueueLosesNothing(t *testing.T) {
 	s := sharedSite(t)
 	c := s.open(0)
 	s.side(".dlq").fill(50)
-	must(t, s.server.Delete(s.name))
+	testkit.Must(t, s.server.Delete(s.name))
 	if c.Sweep(t.Context(), transport.Sweep{Action: transport.Redrive, Choose: func(transport.DeadLetter) (bool, error) { return true, nil }}) == nil {
 		t.Fatal("redrove to nowhere")
 	}
@@ -122,7 +123,7 @@ func BenchmarkRedrive(b *testing.B) {
 		c := s.open(0)
 		s.side(".dlq").fill(letters)
 		b.StartTimer()
-		must(b, c.Sweep(b.Context(), transport.Sweep{Action: transport.Redrive, Choose: func(transport.DeadLetter) (bool, error) { return true, nil }}))
+		testkit.Must(b, c.Sweep(b.Context(), transport.Sweep{Action: transport.Redrive, Choose: func(transport.DeadLetter) (bool, error) { return true, nil }}))
 	}
 	b.ReportMetric(float64(letters*b.N)/b.Elapsed().Seconds(), "letters/s")
 }
@@ -142,7 +143,7 @@ func BenchmarkConsume(b *testing.B) {
 					for _, d := range batch {
 						err = errors.Join(err, d.Ack(b.Context()))
 					}
-					must(b, err)
+					testkit.Must(b, err)
 					left -= len(batch)
 				}
 			}

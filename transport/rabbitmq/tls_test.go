@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/transport"
 )
@@ -27,11 +28,11 @@ func newCertificates(t *testing.T) certificates {
 	dir := t.TempDir()
 	write := func(name, kind string, der []byte) string {
 		path := filepath.Join(dir, name)
-		must(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
+		testkit.Must(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
 		return path
 	}
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
-	must(t, err)
+	testkit.Must(t, err)
 	from, until := time.Now().Add(-time.Hour), time.Now().Add(time.Hour)
 	ca := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "test CA"}, NotBefore: from, NotAfter: until,
@@ -39,7 +40,7 @@ func newCertificates(t *testing.T) certificates {
 	}
 	sign := func(name string, cert *x509.Certificate) string {
 		der, err := x509.CreateCertificate(rand.Reader, cert, ca, &key.PublicKey, key)
-		must(t, err)
+		testkit.Must(t, err)
 		return write(name, "CERTIFICATE", der)
 	}
 	c := certificates{
@@ -61,10 +62,10 @@ ssl_options.fail_if_no_peer_cert = true`, c.addr, c.ca, c.cert, c.key)
 
 func testTLS(t *testing.T, s site, certs certificates) {
 	base := "amqps://guest:guest@" + certs.addr + "/?certfile=" + certs.cert + "&keyfile=" + certs.key
-	eventually(t, "the TLS port is open", func() bool { return testserver.Listening(certs.addr)() == nil })
+	testkit.Eventually(t, "the TLS port is open", func() bool { return testserver.Listening(certs.addr)() == nil })
 	s.fill(1)
 	c := s.openAt(base+"&cacertfile="+certs.ca, 1, transport.Options{})
-	must(t, c.take(1)[0].DeadLetter(t.Context(), transport.Failure{Reason: "bad"}))
+	testkit.Must(t, c.take(1)[0].DeadLetter(t.Context(), transport.Failure{Reason: "bad"}))
 	s.side(".dlq").awaitReady(1)
 
 	for _, url := range []string{base, base + "&cacertfile=" + certs.ca + ".missing", "amqps://guest:guest@" + s.server.Addr()} {

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
+
+	"github.com/drover/drover/internal/wait"
 )
 
 const (
@@ -152,7 +154,7 @@ func abandon(link closer) {
 		defer closed()
 		hangUp(link)
 	}()
-	sleep(closing, hangUpTimeout)
+	wait.Sleep(closing, hangUpTimeout)
 }
 
 func hangUp(link closer) {

@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/busserver"
 	"github.com/drover/drover/transport"
 )
@@ -79,7 +80,7 @@ func TestRetryAfterExpirySendsNoCopy(t *testing.T) {
 	r := newRig(t, busserver.Spec{Lock: time.Second})
 	r.send("", "a")
 	d := r.expect(r.open(), "a")
-	eventually(t, "the lock to expire", func() bool { return r.counts().Locked == 0 })
+	testkit.Eventually(t, "the lock to expire", func() bool { return r.counts().Locked == 0 })
 	wantLost(t, "Retry", d.Retry(r.ctx, time.Hour, transport.History{}))
 	if c := r.counts(); c.Scheduled != 0 || c.Ready != 1 {
 		t.Errorf("the queue has %+v", c)
@@ -94,7 +95,7 @@ func TestDroppedLinksAndConnections(t *testing.T) {
 			stale := r.expect(q, "a")
 			check(t, drop(r.name))
 			d := r.expect(q, "a")
-			eventually(t, "Lost", stale.Lost)
+			testkit.Eventually(t, "Lost", stale.Lost)
 			wantLost(t, "Ack", stale.Ack(r.ctx))
 			if q.info.Retry == transport.RetryByCopy {
 				check(t, d.Retry(r.ctx, 0, transport.History{}))
@@ -102,7 +103,7 @@ func TestDroppedLinksAndConnections(t *testing.T) {
 			}
 			check(t, d.Ack(r.ctx))
 		}
-		eventually(t, "an empty queue", func() bool { c := r.counts(); return c.Ready+c.Locked == 0 })
+		testkit.Eventually(t, "an empty queue", func() bool { c := r.counts(); return c.Ready+c.Locked == 0 })
 	})
 }
 
@@ -132,7 +133,7 @@ func TestReplacingAQuietLinkKeepsItsLocks(t *testing.T) {
 		check(t, err)
 	}
 	check(t, d.Ack(r.ctx))
-	eventually(t, "the old links to close", func() bool { return r.counts().Links == 1 })
+	testkit.Eventually(t, "the old links to close", func() bool { return r.counts().Links == 1 })
 }
 
 func TestAnOldLinkIsReplacedAndKeepsItsLocks(t *testing.T) {
@@ -175,7 +176,7 @@ func TestASessionWaitsForASlowFirstMessage(t *testing.T) {
 	_, err := q.Receive(r.ctx, 1) // only a probe
 	check(t, err)
 	check(t, q.conn.sessions.accept(1))
-	eventually(t, "the session to be granted", func() bool { return r.counts().Sessions == 1 })
+	testkit.Eventually(t, "the session to be granted", func() bool { return r.counts().Sessions == 1 })
 	proxy.SetLatency(2 * sessionIdle)
 	defer proxy.SetLatency(0)
 	select {
@@ -215,7 +216,7 @@ func TestUnansweredSettlementEndsASilentConnection(t *testing.T) {
 		if err := d.Ack(r.ctx); err == nil {
 			t.Fatal("an unanswered ack succeeded")
 		}
-		eventually(t, "the connection to end", d.Lost)
+		testkit.Eventually(t, "the connection to end", d.Lost)
 	})
 }
 
@@ -245,7 +246,7 @@ func TestSilenceWhileTheSDKHandsAMessageBack(t *testing.T) {
 	if took := time.Since(start); took > patience {
 		t.Errorf("the outage took %v to show", took)
 	}
-	eventually(t, "the silent connection to close", func() bool { return proxy.Connections() == 0 })
+	testkit.Eventually(t, "the silent connection to close", func() bool { return proxy.Connections() == 0 })
 }
 
 func TestUnusedCreditStrandsNothing(t *testing.T) {

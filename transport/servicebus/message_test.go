@@ -10,6 +10,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 	"github.com/Azure/go-amqp"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/busserver"
 	"github.com/drover/drover/transport"
 )
@@ -137,7 +138,7 @@ func TestMessageThatPanicsTheSDK(t *testing.T) {
 				}
 			}
 		}()
-		eventually(t, "both to leave the queue", func() bool { c := r.counts(); return c.Completed+c.Dead == 2 })
+		testkit.Eventually(t, "both to leave the queue", func() bool { c := r.counts(); return c.Completed+c.Dead == 2 })
 		if letters := r.letters(q); len(letters) != 1 || letters[0].ID != "bad" || letters[0].Failure.Reason != "MaxDeliveryCountExceeded" {
 			t.Errorf("the dead letters are %+v", letters)
 		}

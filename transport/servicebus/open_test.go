@@ -14,6 +14,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/busserver"
 	"github.com/drover/drover/transport"
@@ -214,7 +215,7 @@ func TestOwnClientRecoversAndStaysOpen(t *testing.T) {
 		check(t, r.expect(q, id).Ack(r.ctx))
 		check(t, q.Close(r.ctx))
 	}
-	eventually(t, "the links to close", func() bool { return r.counts().Links == 0 })
+	testkit.Eventually(t, "the links to close", func() bool { return r.counts().Links == 0 })
 	if _, err := b.Open(r.ctx, transport.Options{Queue: testserver.Name(), Create: true}); !errors.Is(err, transport.ErrSetup) {
 		t.Errorf("Create with no admin client gave %v", err)
 	}

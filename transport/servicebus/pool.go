@@ -9,6 +9,7 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/transport"
 )
 
@@ -119,7 +120,7 @@ func (p *pool) pop() *link {
 func (l *link) retire() {
 	l.letGo(settled)
 	for l.renewed.Store(true); l.renewed.Swap(false) && !l.ended(); {
-		sleep(l.ctx, maxLock)
+		wait.Sleep(l.ctx, maxLock)
 	}
 	l.end()
 }
@@ -233,7 +234,7 @@ func (p *pool) quarantine(ctx context.Context, l *link, cause error) {
 	p.mu.Unlock()
 	l.users.Add(1)
 	p.conn.spawn(func() {
-		sleep(l.ctx, maxLock)
+		wait.Sleep(l.ctx, maxLock)
 		l.letGo(lost)
 	})
 }
@@ -242,11 +243,4 @@ func (p *pool) singly() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return time.Now().Before(p.singlyUntil)
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
+
+	"github.com/drover/drover/internal/wait"
 )
 
 const (
@@ -50,7 +52,7 @@ func (s *session) serve() {
 		}
 		if time.Now().After(turnOver) && s.pool.full() {
 			s.pool.update(func() { s.pool.busy-- })
-			sleep(s.ctx, sessionLinger)
+			wait.Sleep(s.ctx, sessionLinger)
 			return
 		}
 		select {

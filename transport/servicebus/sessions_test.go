@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/busserver"
 	"github.com/drover/drover/transport"
 )
@@ -110,7 +111,7 @@ func TestSessionsFollowDemand(t *testing.T) {
 	for _, d := range held {
 		check(t, d.Ack(r.ctx))
 	}
-	eventually(t, "the sessions to be let go", func() bool { return r.counts().Sessions == 0 })
+	testkit.Eventually(t, "the sessions to be let go", func() bool { return r.counts().Sessions == 0 })
 }
 
 func TestIdleSessionIsReleased(t *testing.T) {
@@ -118,7 +119,7 @@ func TestIdleSessionIsReleased(t *testing.T) {
 	r := newRig(t, busserver.Spec{Sessions: true})
 	r.send("group", "a")
 	check(t, r.expect(r.open(), "a").Ack(r.ctx))
-	eventually(t, "the session to be let go", func() bool { return r.counts().Sessions == 0 })
+	testkit.Eventually(t, "the session to be let go", func() bool { return r.counts().Sessions == 0 })
 }
 
 // The server prefers the session with the oldest message, which is the busy one.
@@ -158,5 +159,5 @@ func TestExtraConnectionsCloseWithTheirSessions(t *testing.T) {
 	for _, d := range held {
 		check(t, d.Ack(r.ctx))
 	}
-	eventually(t, "one connection", func() bool { return proxy.Connections() == 1 })
+	testkit.Eventually(t, "one connection", func() bool { return proxy.Connections() == 1 })
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/busserver"
 	"github.com/drover/drover/transport"
 )
@@ -112,13 +113,13 @@ func TestNamedDeadLetterQueue(t *testing.T) {
 	d := r.expect(q, "a")
 
 	// Being passed over used up the one delivery that this queue allows.
-	eventually(t, "the sweep's locks to go", func() bool { return dead.counts().Locked == 0 })
+	testkit.Eventually(t, "the sweep's locks to go", func() bool { return dead.counts().Locked == 0 })
 	if l := r.letters(q); len(l) != 1 || l[0].ID != "kept" || l[0].Failure.Reason != "exhausted" {
 		t.Errorf("the dead letters are %+v", l)
 	}
 
 	check(t, r.server.Delete(dead.name))
-	eventually(t, "a dead letter with its queue gone", func() bool { return d.DeadLetter(r.ctx, transport.Failure{Reason: "permanent"}) == nil })
+	testkit.Eventually(t, "a dead letter with its queue gone", func() bool { return d.DeadLetter(r.ctx, transport.Failure{Reason: "permanent"}) == nil })
 	if c := r.counts(); c.Dead != 1 {
 		t.Errorf("the sub-queue should have the letter: %+v", c)
 	}

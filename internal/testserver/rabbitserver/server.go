@@ -15,14 +15,12 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 )
 
 // DirVariable names an install prefix to use in place of the pinned RabbitMQ.
 const DirVariable = "TEST_RABBITMQ_DIR"
-
-// ErrExternal means that the broker is the user's own, and cannot be controlled.
-var ErrExternal = errors.New("the broker at " + URLVariable + " cannot be controlled")
 
 // Server is one RabbitMQ node.
 type Server struct {
@@ -123,7 +121,7 @@ func (s *Server) URLVia(addrs ...string) string {
 // and waits until it takes clients.
 func (s *Server) Up() error {
 	if s.host == nil {
-		return ErrExternal
+		return testkit.ErrExternal
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -214,7 +212,7 @@ func (s *Server) Log() string {
 // takes milliseconds, where rabbitmqctl takes a second.
 func (s *Server) Eval(expressions string) (string, error) {
 	if s.host == nil {
-		return "", ErrExternal
+		return "", testkit.ErrExternal
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()

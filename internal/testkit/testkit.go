@@ -1,0 +1,33 @@
+// Package testkit holds the checks that tests in many packages need.
+package testkit
+
+import (
+	"errors"
+	"testing"
+	"time"
+)
+
+// ErrExternal means that a server is the user's own, which a test cannot control.
+var ErrExternal = errors.New("it is your own server, so tests cannot control it")
+
+// Must fails the test if err is not nil, or skips it for [ErrExternal].
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if errors.Is(err, ErrExternal) {
+		t.Skip(err)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Eventually waits for a real server to bring about what. It is patient enough
+// for a busy machine.
+func Eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for start := time.Now(); !holds(); time.Sleep(20 * time.Millisecond) {
+		if time.Since(start) > 90*time.Second {
+			t.Fatalf("gave up waiting: %s", what)
+		}
+	}
+}
