@@ -39,6 +39,8 @@ type Job struct {
 	Received time.Time
 	// OrderKey is what it may not overtake others with. Empty means nothing.
 	OrderKey string
+	// Queued says that it arrived behind another with its order key.
+	Queued bool
 	// Alone says that nothing else in the worker runs until it is settled.
 	Alone bool
 

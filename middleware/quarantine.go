@@ -99,7 +99,11 @@ func (q *Quarantine) Screen(next Step) Step {
 			return Outcome{Kind: Suspected}
 		}
 		job.screened = true
-		if info.DeletesAtLimit && receives >= max(info.ReceiveLimit-2, renewAt) {
+		last := info.ReceiveLimit - 2
+		if job.Queued {
+			last = info.ReceiveLimit // it was only held up by the one ahead, which has just gone
+		}
+		if info.DeletesAtLimit && receives >= max(last, renewAt) {
 			return dead(ReasonDeliveryLimit, fmt.Errorf(
 				"it was delivered %d times and never settled, and the broker deletes it after %d", receives, info.ReceiveLimit))
 		}

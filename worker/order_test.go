@@ -226,3 +226,40 @@ func TestAGroupGoesOnWhenItsHeadIsLeftToTheBroker(t *testing.T) {
 		}
 	})
 }
+
+// deleting is a broker that deletes a message after 20 receives, as a quorum queue does.
+type deleting struct {
+	transport.Broker
+	transport.Queue
+}
+
+func (d deleting) Open(ctx context.Context, opts transport.Options) (q transport.Queue, err error) {
+	d.Queue, err = d.Broker.Open(ctx, opts)
+	return d, err
+}
+
+func (d deleting) Info() transport.Info {
+	info := d.Queue.Info()
+	info.ReceiveLimit, info.DeletesAtLimit = 20, true
+	return info
+}
+
+func TestOnlyTheMessageThatHoldsUpItsKeyMeetsTheDeliveryLimit(t *testing.T) {
+	simulate(t, memory.Spec{}, func(r *rig) {
+		for seq := range 3 {
+			r.sendKeyed("a", seq+1)
+		}
+		for range 18 {
+			w := r.start(worker.Consumer{Order: worker.Order{Key: "header.key"}}, func(_ context.Context, m *worker.Message) error {
+				if m.ID == "a1" {
+					return worker.Unavailable(errBoom)
+				}
+				return nil
+			}, worker.WithBroker("c", deleting{Broker: r.broker}))
+			r.pass(time.Minute)
+			w.stop()
+		}
+		r.wantDead("a1 delivery_limit")
+		r.wantAttempts("a3", 1)
+	})
+}

@@ -164,7 +164,7 @@ func (r *runner) start(intake context.Context, tasks ...*task) {
 
 // work takes one message from its receipt to its settlement.
 func (r *runner) work(t *task) {
-	if t.awaitTurn() && t.Overdue(time.Now(), false) && !t.Abandoned() {
+	if t.Queued = t.awaitTurn(); t.Queued && t.Overdue(time.Now(), false) && !t.Abandoned() {
 		r.intake.restart() // which hands it back with the rest
 		t.Park(func(ctx context.Context) { <-ctx.Done() })
 	}
