@@ -43,6 +43,9 @@ func printHeader(w io.Writer) {
 
 func (s standings) print(w io.Writer) {
 	_, name, _ := strings.Cut(s.Name, " ")
+	if s.Slots > 0 {
+		name += fmt.Sprintf(" (%s, concurrency %d)", s.Broker, s.Slots)
+	}
 	ran := s.ran()
 	for _, contender := range ran {
 		results := s.results[contender]
@@ -55,8 +58,11 @@ func (s standings) print(w io.Writer) {
 		if contender != ran[0] {
 			ratio = fmt.Sprintf("%.2f", s.rate(ran[0])/s.rate(contender))
 		}
-		fmt.Fprintf(w, "| %s | %s | %s | %s | %s | %d | %s |\n", name, contender, rate, ratio, cpu,
-			median(results, func(r Result) int { return r.PeakMemory >> 20 }), strings.Join(s.notes(contender), "; "))
+		memory := ""
+		if peak := median(results, func(r Result) int { return r.PeakMemory >> 20 }); peak > 0 {
+			memory = fmt.Sprint(peak)
+		}
+		fmt.Fprintf(w, "| %s | %s | %s | %s | %s | %s | %s |\n", name, contender, rate, ratio, cpu, memory, strings.Join(s.notes(contender), "; "))
 		name = ""
 	}
 }
