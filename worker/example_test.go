@@ -43,12 +43,12 @@ func Example() {
 }
 
 func ExampleJSON() {
-	type Order struct {
+	type Purchase struct {
 		SKU      string `json:"sku"`
 		Quantity int    `json:"quantity"`
 	}
 	w, deliver := demo(worker.Consumer{})
-	w.Handle("demo", worker.JSON(func(_ context.Context, _ *worker.Message, o Order) error {
+	w.Handle("demo", worker.JSON(func(_ context.Context, _ *worker.Message, o Purchase) error {
 		fmt.Println("reserve", o.Quantity, o.SKU)
 		return nil
 	}))
