@@ -60,12 +60,13 @@ type Job struct {
 	history transport.History
 	span    trace.Span // of its latest run, if that was traced
 
-	isolated  bool // it came from the side queue
-	suspected bool // the quarantine has tried to set it aside
-	screened  bool // the quarantine has let it through once
-	onTrial   bool // it has the suspects' turn
-	cleared   bool // its handler has returned, so it crashes nothing
-	probing   bool // it has the breaker's leave to run
+	isolated   bool // it came from the side queue
+	suspected  bool // the quarantine has tried to set it aside
+	screened   bool // the quarantine has let it through once
+	onTrial    bool // it has the suspects' turn
+	cleared    bool // its handler has returned, so it crashes nothing
+	unanswered bool // a settlement failed, and may have taken effect
+	probing    bool // it has the breaker's leave to run
 }
 
 // NewJob starts to keep a delivery's lease. Handlers see the values of ctx.

@@ -53,12 +53,18 @@ func (j *Job) settle(call func(ctx context.Context) error) error {
 		return transport.ErrLeaseLost
 	}
 	err := call(j.env.Life)
+	if j.unanswered && errors.Is(err, transport.ErrLeaseLost) && j.Delivery.Expires.IsZero() && !j.Delivery.Lost() {
+		// This lease ends only with its link, which is up. So the earlier call
+		// settled it, and only the reply was lost.
+		err = nil
+	}
 	switch {
 	case err == nil:
 		j.lease.end()
 	case errors.Is(err, transport.ErrLeaseLost):
 		j.loseLease()
 	default:
+		j.unanswered = j.unanswered || !errors.Is(err, errors.ErrUnsupported)
 		j.lease.resume()
 	}
 	return err
