@@ -3,6 +3,7 @@ package testkit
 
 import (
 	"errors"
+	"strings"
 	"testing"
 	"time"
 )
@@ -18,6 +19,19 @@ func Must(t testing.TB, err error) {
 	}
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+// Mentions fails the test unless err is an error whose text has each of words.
+func Mentions(t testing.TB, err error, words ...string) {
+	t.Helper()
+	if err == nil {
+		t.Fatalf("got no error, want one that mentions %q", words)
+	}
+	for _, word := range words {
+		if !strings.Contains(err.Error(), word) {
+			t.Errorf("error %q does not mention %q", err, word)
+		}
 	}
 }
 
