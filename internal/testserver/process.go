@@ -3,9 +3,14 @@ package testserver
 import (
 	"context"
 	"fmt"
+	"io"
+	"math"
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
 	"syscall"
 	"time"
 )
@@ -13,18 +18,18 @@ import (
 // Process is a child process that does not outlive this one.
 type Process struct {
 	cmd    *exec.Cmd
-	log    string
+	log    *os.File
 	exited chan struct{}
 }
 
 // Start runs cmd in a process group of its own. Output that cmd does not
-// already direct goes to a file, which Output reads.
+// already direct is kept for Output.
 func Start(cmd *exec.Cmd) (*Process, error) {
 	log, err := os.CreateTemp("", "drover-process-*.log")
 	if err != nil {
 		return nil, err
 	}
-	defer log.Close()
+	_ = os.Remove(log.Name()) // a file with no name goes when its users do, however they end
 	if cmd.Stdout == nil {
 		cmd.Stdout = log
 	}
@@ -37,10 +42,10 @@ func Start(cmd *exec.Cmd) (*Process, error) {
 	cmd.SysProcAttr.Setpgid = true
 	dieWithParent(cmd.SysProcAttr)
 	if err := cmd.Start(); err != nil {
-		_ = os.Remove(log.Name())
+		_ = log.Close()
 		return nil, err
 	}
-	p := &Process{cmd: cmd, log: log.Name(), exited: make(chan struct{})}
+	p := &Process{cmd: cmd, log: log, exited: make(chan struct{})}
 	go func() {
 		_ = cmd.Wait() // the status stays in cmd.ProcessState
 		close(p.exited)
@@ -48,12 +53,36 @@ func Start(cmd *exec.Cmd) (*Process, error) {
 	return p, nil
 }
 
+// Serve is Start, then Await.
+func Serve(cmd *exec.Cmd, ready func() error) (*Process, error) {
+	p, err := Start(cmd)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.Await(ready); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// ServeScript runs a server from the js folder, and returns the address that it listens on.
+func ServeScript(script string) (p *Process, addr string, err error) {
+	node, err := Path("env", "bin", "node")
+	if err != nil {
+		return nil, "", err
+	}
+	_, here, _, _ := runtime.Caller(0)
+	port := FreePort()
+	p, err = Serve(exec.Command(node, filepath.Join(filepath.Dir(here), "js", script), strconv.Itoa(port)), Listening(Addr(port)))
+	return p, Addr(port), err
+}
+
 // Exited is closed when the process has ended.
 func (p *Process) Exited() <-chan struct{} { return p.exited }
 
 // Output returns what the process has printed.
 func (p *Process) Output() string {
-	out, _ := os.ReadFile(p.log)
+	out, _ := io.ReadAll(io.NewSectionReader(p.log, 0, math.MaxInt64))
 	return string(out)
 }
 
@@ -70,7 +99,7 @@ func (p *Process) Signal(sig syscall.Signal) {
 func (p *Process) Kill() {
 	p.Signal(syscall.SIGKILL)
 	<-p.exited
-	_ = os.Remove(p.log)
+	_ = p.log.Close()
 }
 
 // Await polls ready until it succeeds. If the process ends first, or two

@@ -11,15 +11,15 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/drover/drover/internal/testkit"
 )
 
 // echoProxy returns a proxy to an echo server, and the bytes that server has read.
 func echoProxy(t *testing.T) (*Proxy, *atomic.Int64) {
 	t.Cleanup(func() { goleak.VerifyNone(t) })
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	t.Cleanup(func() { listener.Close() })
 	heard := new(atomic.Int64)
 	go func() {
@@ -35,18 +35,14 @@ func echoProxy(t *testing.T) (*Proxy, *atomic.Int64) {
 		}
 	}()
 	p, err := NewProxy(listener.Addr().String())
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	t.Cleanup(p.Close)
 	return p, heard
 }
 
 func dialProxy(t *testing.T, p *Proxy) net.Conn {
 	conn, err := net.Dial("tcp", p.Addr())
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return conn
 }
@@ -68,9 +64,7 @@ func echo(conn net.Conn, data []byte, wait time.Duration) error {
 func working(t *testing.T, p *Proxy) net.Conn {
 	t.Helper()
 	conn := dialProxy(t, p)
-	if err := echo(conn, []byte{1}, time.Minute); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, echo(conn, []byte{1}, time.Minute))
 	return conn
 }
 
@@ -78,15 +72,6 @@ func wantClosed(t *testing.T, conn net.Conn) {
 	t.Helper()
 	if err := echo(conn, []byte{1}, time.Minute); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("got %v, want a closed connection", err)
-	}
-}
-
-func awaitCount(t *testing.T, count func() int, want int) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); count() != want; time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("counted %d, want %d", count(), want)
-		}
 	}
 }
 
@@ -105,11 +90,11 @@ func TestProxyCutRefuseAndClose(t *testing.T) {
 	conn := working(t, p)
 	p.Refuse(true)
 	wantClosed(t, dialProxy(t, p))
-	awaitCount(t, p.Connections, 1)
+	testkit.Eventually(t, "one connection is open", func() bool { return p.Connections() == 1 })
 
 	p.Cut()
 	wantClosed(t, conn)
-	awaitCount(t, p.Connections, 0)
+	testkit.Eventually(t, "none is open", func() bool { return p.Connections() == 0 })
 
 	p.Refuse(false)
 	conn = working(t, p)
@@ -120,7 +105,7 @@ func TestProxyCutRefuseAndClose(t *testing.T) {
 func TestProxySilences(t *testing.T) {
 	for name, c := range map[string]struct {
 		fault func(*Proxy)
-		heard int
+		heard int64
 	}{"Stall": {(*Proxy).Stall, 2}, "LoseReplies": {(*Proxy).LoseReplies, 3}} {
 		t.Run(name, func(t *testing.T) {
 			p, heard := echoProxy(t)
@@ -130,7 +115,7 @@ func TestProxySilences(t *testing.T) {
 				t.Errorf("got %v, want silence", err)
 			}
 			working(t, p)
-			awaitCount(t, func() int { return int(heard.Load()) }, c.heard)
+			testkit.Eventually(t, "the server has heard what it should", func() bool { return heard.Load() == c.heard })
 		})
 	}
 }

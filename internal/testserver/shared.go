@@ -5,32 +5,32 @@ import (
 	"testing"
 )
 
-// Shared is the one server of its kind that a test binary's tests share.
+// Shared is a server that starts on first use.
 type Shared[S interface{ Stop() }] struct {
-	// Name names the server in a skip or a failure.
-	Name string
-	// Start runs the server.
-	Start func() (S, error)
-
 	once    sync.Once
 	server  S
 	err     error
 	started bool
 }
 
-// Get returns the server, which its first call starts. Like [Require], it ends
-// the test if there is none.
-func (s *Shared[S]) Get(t testing.TB) S {
-	t.Helper()
+// Get returns the server. Only its first call runs start.
+func (s *Shared[S]) Get(start func() (S, error)) (S, error) {
 	s.once.Do(func() {
-		s.server, s.err = s.Start()
+		s.server, s.err = start()
 		s.started = s.err == nil
 	})
-	Require(t, s.Name, s.err)
-	return s.server
+	return s.server, s.err
 }
 
-// Stop ends the server, if it was started. Call it after the last test.
+// Require is Get for a test. Like [Require], it ends the test if there is no server.
+func (s *Shared[S]) Require(t testing.TB, name string, start func() (S, error)) S {
+	t.Helper()
+	server, err := s.Get(start)
+	Require(t, name, err)
+	return server
+}
+
+// Stop ends the server, if it was started. Call it after its last use.
 func (s *Shared[S]) Stop() {
 	if s.started {
 		s.server.Stop()

@@ -13,17 +13,17 @@ import (
 	"testing"
 )
 
-// DirVariable names the folder that `make servers` installs into.
-const DirVariable = "TEST_SERVERS"
+// dirVariable names the folder that `make servers` installs into.
+const dirVariable = "TEST_SERVERS"
 
-// ErrNotInstalled means that no servers were offered to this run.
-var ErrNotInstalled = errors.New(DirVariable + " is not set")
+// errNotInstalled means that no servers were offered to this run.
+var errNotInstalled = errors.New(dirVariable + " is not set")
 
 // Path returns a path inside the folder of installed servers.
 func Path(elem ...string) (string, error) {
-	dir := os.Getenv(DirVariable)
+	dir := os.Getenv(dirVariable)
 	if dir == "" {
-		return "", ErrNotInstalled
+		return "", errNotInstalled
 	}
 	path := filepath.Join(append([]string{dir}, elem...)...)
 	if _, err := os.Stat(path); err != nil {
@@ -41,7 +41,7 @@ func Require(t testing.TB, server string, err error) {
 	if err == nil {
 		return
 	}
-	if !errors.Is(err, ErrNotInstalled) || os.Getenv("CI") != "" {
+	if !errors.Is(err, errNotInstalled) || os.Getenv("CI") != "" {
 		t.Fatalf("%s: %v", server, err)
 	}
 	note := "skipping the tests that need " + server + "; `make test` runs them"

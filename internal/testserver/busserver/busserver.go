@@ -4,10 +4,6 @@
 package busserver
 
 import (
-	"os/exec"
-	"path/filepath"
-	"runtime"
-	"strconv"
 	"testing"
 
 	"github.com/drover/drover/internal/testserver"
@@ -36,29 +32,15 @@ type Server struct {
 
 // Start runs a server on loopback.
 func Start() (*Server, error) {
-	node, err := testserver.Path("env", "bin", "node")
+	process, addr, err := testserver.ServeScript("servicebus/main.js")
 	if err != nil {
 		return nil, err
 	}
-	_, here, _, _ := runtime.Caller(0)
-	script := filepath.Join(filepath.Dir(here), "..", "js", "servicebus", "main.js")
-	port := testserver.FreePort()
-	process, err := testserver.Start(exec.Command(node, script, strconv.Itoa(port)))
-	if err != nil {
-		return nil, err
-	}
-	s := &Server{process: process, addr: testserver.Addr(port)}
-	if err := process.Await(testserver.Listening(s.addr)); err != nil {
-		return nil, err
-	}
-	return s, nil
+	return &Server{process: process, addr: addr}, nil
 }
 
 // Stop ends the server.
 func (s *Server) Stop() { s.process.Kill() }
-
-// Output returns what the server has printed, which is only ever its own faults.
-func (s *Server) Output() string { return s.process.Output() }
 
 // Addr returns the host and port of both AMQP and the admin API.
 func (s *Server) Addr() string { return s.addr }
@@ -78,13 +60,13 @@ func ConnectionString(addr string, rights Rights) string {
 // Token returns what the server takes for an Entra ID token.
 func Token(rights Rights) string { return "entra:" + string(rights) }
 
-var shared = testserver.Shared[*Server]{Name: "Service Bus", Start: Start}
+var shared testserver.Shared[*Server]
 
 // Shared returns the test binary's one server, starting it on first use. It
 // skips the test if no servers are installed. TestMain calls [StopShared].
 func Shared(t testing.TB) *Server {
 	t.Helper()
-	return shared.Get(t)
+	return shared.Require(t, "Service Bus", Start)
 }
 
 // StopShared ends the shared server, if it was started.

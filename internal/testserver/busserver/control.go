@@ -37,6 +37,9 @@ type Counts struct {
 	Completed, Released, Renewals int
 }
 
+// Left counts the messages that are neither completed nor dead.
+func (c Counts) Left() int { return c.Ready + c.Locked + c.Scheduled }
+
 // NewQueue makes a queue and returns its name.
 func (s *Server) NewQueue(spec Spec) (string, error) {
 	name := testserver.Name()
@@ -133,7 +136,7 @@ func (s *Server) control(name string, c command, counts *Counts) error {
 	}
 	response, err := web.Post("http://"+s.addr+"/$control/"+name, "application/json", bytes.NewReader(request))
 	if err != nil {
-		return fmt.Errorf("busserver: %w\n%s", err, s.Output())
+		return fmt.Errorf("busserver: %w\n%s", err, s.process.Output())
 	}
 	defer response.Body.Close()
 	reply, err := io.ReadAll(response.Body)

@@ -18,12 +18,12 @@ import (
 	"github.com/drover/drover/internal/testserver"
 )
 
-// URLVariable names a database for [Shared] to use in place of its own.
-const URLVariable = "TEST_POSTGRES_URL"
+// urlVariable names a database for [Shared] to use in place of its own.
+const urlVariable = "TEST_POSTGRES_URL"
 
 // Server is one PostgreSQL cluster, as durable as a default one.
 type Server struct {
-	dir     string
+	dir     *testserver.Dir
 	port    int
 	account *syscall.Credential // nil unless this process is root
 	process *testserver.Process
@@ -31,7 +31,7 @@ type Server struct {
 
 // Start creates a cluster, runs it and waits until it answers.
 func Start() (*Server, error) {
-	dir, err := os.MkdirTemp("", "drover-postgres-")
+	dir, err := testserver.NewDir("postgres")
 	if err != nil {
 		return nil, err
 	}
@@ -52,19 +52,19 @@ func New(t testing.TB) *Server {
 	return testserver.Private(t, "PostgreSQL", Start)
 }
 
-var shared = testserver.Shared[*Server]{Name: "PostgreSQL", Start: Start}
+var shared testserver.Shared[*Server]
 
 // Shared returns the URL of an empty schema, dropped with the test, in a server
 // that all tests in this binary share. Call [StopShared] from TestMain.
 func Shared(t testing.TB) string {
 	t.Helper()
-	base := os.Getenv(URLVariable)
+	base := os.Getenv(urlVariable)
 	if base == "" {
-		base = shared.Get(t).URL()
+		base = shared.Require(t, "PostgreSQL", Start).URL()
 	}
 	u, err := url.Parse(base)
 	if err != nil {
-		t.Fatal(URLVariable + " is not a URL")
+		t.Fatal(urlVariable + " is not a URL")
 	}
 	schema := testserver.Name()
 	if err := Exec(base, "CREATE SCHEMA "+schema); err != nil {
@@ -120,18 +120,14 @@ func (s *Server) Restart() error {
 	if err != nil {
 		return err
 	}
-	process, err := testserver.Start(cmd)
-	if err != nil {
-		return err
-	}
-	s.process = process
-	return process.Await(func() error { return Exec(s.URL(), "SELECT") })
+	s.process, err = testserver.Serve(cmd, func() error { return Exec(s.URL(), "SELECT") })
+	return err
 }
 
 // Stop ends the server and removes its files.
 func (s *Server) Stop() {
 	s.Kill()
-	_ = os.RemoveAll(s.dir)
+	s.dir.Remove()
 }
 
 func (s *Server) create() error {
@@ -144,7 +140,7 @@ func (s *Server) create() error {
 		if _, err := fmt.Sscan(nobody.Uid+" "+nobody.Gid, &s.account.Uid, &s.account.Gid); err != nil {
 			return err
 		}
-		if err := os.Chown(s.dir, int(s.account.Uid), int(s.account.Gid)); err != nil {
+		if err := os.Chown(s.dir.Path, int(s.account.Uid), int(s.account.Gid)); err != nil {
 			return err
 		}
 	}
@@ -163,8 +159,8 @@ func (s *Server) command(name string, args ...string) (*exec.Cmd, error) {
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(program, append([]string{"-D", s.dir}, args...)...)
-	cmd.Dir = s.dir
+	cmd := exec.Command(program, append([]string{"-D", s.dir.Path}, args...)...)
+	cmd.Dir = s.dir.Path
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: s.account}
 	return cmd, nil
 }

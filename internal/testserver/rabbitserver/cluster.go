@@ -10,8 +10,8 @@ type Cluster struct {
 	Nodes []*Server
 }
 
-// StartCluster runs three nodes, with config as further lines of each rabbitmq.conf.
-func StartCluster(config ...string) (*Cluster, error) { return startNodes(3, config) }
+// StartCluster runs three nodes.
+func StartCluster() (*Cluster, error) { return startNodes(3, nil) }
 
 func startNodes(n int, config []string) (*Cluster, error) {
 	h, err := newHost()

@@ -6,6 +6,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/drover/drover/internal/testserver"
+	"github.com/drover/drover/transport"
 )
 
 // Kind is a queue type.
@@ -75,6 +76,17 @@ func (s *Server) Inspect(queue string) (state amqp.Queue, err error) {
 		return err
 	})
 	return state, err
+}
+
+// Send publishes the IDs, headers and bodies of messages.
+func (s *Server) Send(queue string, messages ...transport.Message) error {
+	return s.Publish(queue, len(messages), func(i int) amqp.Publishing {
+		headers := amqp.Table{}
+		for name, value := range messages[i].Headers {
+			headers[name] = value
+		}
+		return amqp.Publishing{MessageId: messages[i].ID, Headers: headers, Body: messages[i].Body}
+	})
 }
 
 // Publish sends message(0) to message(n-1) to a queue, in order, and waits

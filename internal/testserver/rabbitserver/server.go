@@ -2,10 +2,8 @@
 package rabbitserver
 
 import (
-	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,8 +17,8 @@ import (
 	"github.com/drover/drover/internal/testserver"
 )
 
-// DirVariable names an install prefix to use in place of the pinned RabbitMQ.
-const DirVariable = "TEST_RABBITMQ_DIR"
+// dirVariable names an install prefix to use in place of the pinned RabbitMQ.
+const dirVariable = "TEST_RABBITMQ_DIR"
 
 // Server is one RabbitMQ node.
 type Server struct {
@@ -36,9 +34,10 @@ type Server struct {
 
 // host is what the nodes of a cluster share.
 type host struct {
-	prefix, dir, cookie string
-	epmdPort            int
-	epmd                *testserver.Process
+	prefix, cookie string
+	dir            *testserver.Dir
+	epmdPort       int
+	epmd           *testserver.Process
 }
 
 // Start runs a node, with config as further lines of its rabbitmq.conf.
@@ -50,29 +49,22 @@ func Start(config ...string) (*Server, error) {
 	return cluster.Nodes[0], nil
 }
 
-// ConsumerTimeout returns the config lines for a short consumer timeout.
-func ConsumerTimeout(d time.Duration) string {
-	return fmt.Sprintf("consumer_timeout = %d\nchannel_tick_interval = 200", d.Milliseconds())
-}
-
 func newHost() (*host, error) {
-	h := &host{prefix: os.Getenv(DirVariable), cookie: rand.Text(), epmdPort: testserver.FreePort()}
+	h := &host{prefix: os.Getenv(dirVariable), cookie: rand.Text(), epmdPort: testserver.FreePort()}
 	var err error
 	if h.prefix == "" {
 		if h.prefix, err = testserver.Path("env"); err != nil {
 			return nil, err
 		}
 	}
-	if h.dir, err = os.MkdirTemp("", "drover-rabbitmq-"); err != nil {
+	if h.dir, err = testserver.NewDir("rabbitmq"); err != nil {
 		return nil, err
 	}
 	// Left to Erlang, the port mapper would be a daemon that outlives us.
-	h.epmd, err = testserver.Start(exec.Command(h.program("epmd"), "-address", "127.0.0.1", "-port", strconv.Itoa(h.epmdPort)))
-	if err == nil {
-		err = h.epmd.Await(testserver.Listening(testserver.Addr(h.epmdPort)))
-	}
-	if err != nil {
-		return nil, errors.Join(err, os.RemoveAll(h.dir))
+	cmd := exec.Command(h.program("epmd"), "-address", "127.0.0.1", "-port", strconv.Itoa(h.epmdPort))
+	if h.epmd, err = testserver.Serve(cmd, testserver.Listening(testserver.Addr(h.epmdPort))); err != nil {
+		h.dir.Remove()
+		return nil, err
 	}
 	return h, nil
 }
@@ -89,7 +81,7 @@ func (h *host) newNode(name string, config []string) (*Server, error) {
 	addr := testserver.Addr(testserver.FreePort())
 	s := &Server{
 		url: "amqp://guest:guest@" + addr + "/", addr: addr,
-		host: h, name: name, dir: filepath.Join(h.dir, name), distPort: testserver.FreePort(),
+		host: h, name: name, dir: filepath.Join(h.dir.Path, name), distPort: testserver.FreePort(),
 	}
 	config = append([]string{
 		"listeners.tcp.1 = " + addr,
@@ -119,7 +111,7 @@ func (s *Server) URLVia(addrs ...string) string {
 
 // Up starts the node if it is down, on the same port and with the same data,
 // and waits until it takes clients.
-func (s *Server) Up() error {
+func (s *Server) Up() (err error) {
 	if s.host == nil {
 		return testkit.ErrExternal
 	}
@@ -149,15 +141,8 @@ func (s *Server) Up() error {
 		"RABBITMQ_MNESIA_BASE=" + filepath.Join(s.dir, "data"),
 		"RABBITMQ_LOG_BASE=" + filepath.Join(s.dir, "log"),
 	}
-	process, err := testserver.Start(cmd)
-	if err != nil {
-		return err
-	}
-	if err := process.Await(testserver.Listening(s.addr)); err != nil {
-		return err
-	}
-	s.process = process
-	return nil
+	s.process, err = testserver.Serve(cmd, testserver.Listening(s.addr))
+	return err
 }
 
 // Down shuts the node down in good order, and keeps its data.
@@ -195,7 +180,7 @@ func (s *Server) Stop() {
 	}
 	s.Kill()
 	s.host.epmd.Kill()
-	_ = os.RemoveAll(s.host.dir)
+	s.host.dir.Remove()
 }
 
 // Log returns the warnings and errors that the node has logged since it came up.
@@ -207,46 +192,3 @@ func (s *Server) Log() string {
 	}
 	return s.process.Output()
 }
-
-// Eval runs Erlang expressions on the node and returns the printed result. It
-// takes milliseconds, where rabbitmqctl takes a second.
-func (s *Server) Eval(expressions string) (string, error) {
-	if s.host == nil {
-		return "", testkit.ErrExternal
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, s.host.program("erl_call"),
-		"-address", testserver.Addr(s.distPort), "-c", s.host.cookie, "-h", testserver.Name(), "-e")
-	cmd.Stdin = strings.NewReader(expressions + ".\n")
-	out, err := cmd.CombinedOutput()
-	result, ok := strings.CutPrefix(strings.TrimSpace(string(out)), "{ok, ")
-	if err != nil || !ok {
-		return "", errors.Join(fmt.Errorf("erl_call: %s", out), err)
-	}
-	return strings.TrimSuffix(result, "}"), nil
-}
-
-// Alarm raises or clears the memory alarm, which blocks every connection that publishes.
-func (s *Server) Alarm(on bool) error {
-	call := "clear_alarm({resource_limit, memory, node()})"
-	if on {
-		call = "set_alarm({{resource_limit, memory, node()}, []})"
-	}
-	_, err := s.Eval("ok = rabbit_alarm:" + call + ", rabbit_alarm:get_alarms()")
-	return err
-}
-
-// NewUser adds a login with the given permission patterns, and returns its
-// URL. An empty pattern allows nothing.
-func (s *Server) NewUser(configure, write, read string) (url string, err error) {
-	name, password := testserver.Name(), rand.Text()
-	_, err = s.Eval(fmt.Sprintf(`
-		ok = rabbit_auth_backend_internal:add_user(<<%[1]q>>, <<%[2]q>>, <<"test">>),
-		ok = rabbit_auth_backend_internal:set_permissions(<<%[1]q>>, <<"/">>, <<%[3]q>>, <<%[4]q>>, <<%[5]q>>, <<"test">>)`,
-		name, password, configure, write, read))
-	return "amqp://" + name + ":" + password + "@" + s.addr + "/", err
-}
-
-// ConsumeOnlyURL adds a login that may only read, and returns its URL.
-func (s *Server) ConsumeOnlyURL() (string, error) { return s.NewUser("", "", ".*") }

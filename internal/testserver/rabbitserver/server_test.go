@@ -5,31 +5,27 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/rabbitserver"
 )
 
 func TestClusterElectsAnotherLeader(t *testing.T) {
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	cluster := rabbitserver.PrivateCluster(t)
 
 	queue, err := cluster.Nodes[0].NewQueue(rabbitserver.Quorum)
-	must(err)
+	testkit.Must(t, err)
 	first, err := cluster.Leader(queue)
-	must(err)
+	testkit.Must(t, err)
 	first.Down()
-	second, err := cluster.Leader(queue)
-	must(err)
-	if second == first {
-		t.Fatal("the node that is down still leads")
-	}
-	must(second.Publish(queue, 10, func(int) amqp.Publishing { return amqp.Publishing{} }))
-	must(first.Up())
-	if state, err := first.Inspect(queue); err != nil || state.Messages != 10 {
-		t.Fatalf("the returned node sees %d messages, want 10: %v", state.Messages, err)
-	}
+	var second *rabbitserver.Server
+	testkit.Eventually(t, "another node leads", func() bool {
+		second, err = cluster.Leader(queue)
+		return err == nil && second != first
+	})
+	testkit.Must(t, second.Publish(queue, 10, func(int) amqp.Publishing { return amqp.Publishing{} }))
+	testkit.Must(t, first.Up())
+	testkit.Eventually(t, "the returned node sees the ten messages", func() bool {
+		state, err := first.Inspect(queue)
+		return err == nil && state.Messages == 10
+	})
 }

@@ -15,19 +15,19 @@ import (
 // URLVariable names the user's own broker, for Shared to use.
 const URLVariable = "TEST_AMQP_URL"
 
-var shared = testserver.Shared[*Server]{Name: "RabbitMQ", Start: func() (*Server, error) {
-	if url := os.Getenv(URLVariable); url != "" {
-		return external(url)
-	}
-	return Start()
-}}
+var shared testserver.Shared[*Server]
 
 // Shared returns the one server of this test binary, or skips the test if
 // there is none to be had. TestMain must call StopShared. Tests that restart
 // or block a server use Private.
 func Shared(t testing.TB) *Server {
 	t.Helper()
-	return shared.Get(t)
+	return shared.Require(t, "RabbitMQ", func() (*Server, error) {
+		if url := os.Getenv(URLVariable); url != "" {
+			return external(url)
+		}
+		return Start()
+	})
 }
 
 // StopShared stops the server that Shared started, if any.
@@ -46,7 +46,7 @@ func PrivateCluster(t testing.TB) *Cluster {
 	if os.Getenv("TEST_RABBITMQ_CLUSTER") == "" {
 		t.Skip("set TEST_RABBITMQ_CLUSTER=1 to test on three nodes")
 	}
-	return testserver.Private(t, "RabbitMQ", func() (*Cluster, error) { return StartCluster() })
+	return testserver.Private(t, "RabbitMQ", StartCluster)
 }
 
 func external(url string) (*Server, error) {

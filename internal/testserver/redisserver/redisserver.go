@@ -18,8 +18,8 @@ import (
 	"github.com/drover/drover/internal/testserver"
 )
 
-// URLVariable names a Redis for [Shared] to use in place of its own.
-const URLVariable = "TEST_REDIS_URL"
+// urlVariable names a Redis for [Shared] to use in place of its own.
+const urlVariable = "TEST_REDIS_URL"
 
 // Options say how a server differs from a plain one that keeps nothing on disk.
 type Options struct {
@@ -36,7 +36,7 @@ type Options struct {
 // Server is one Redis process.
 type Server struct {
 	options       Options
-	dir           string
+	dir           *testserver.Dir
 	port, tlsPort int
 	args          []string
 	process       *testserver.Process
@@ -46,7 +46,7 @@ type Server struct {
 func Start(options Options) (*Server, error) { return start(options) }
 
 func start(options Options, args ...string) (*Server, error) {
-	dir, err := os.MkdirTemp("", "drover-redis-")
+	dir, err := testserver.NewDir("redis")
 	if err != nil {
 		return nil, err
 	}
@@ -67,16 +67,16 @@ func New(t testing.TB, options Options) *Server {
 	return testserver.Private(t, "Redis", func() (*Server, error) { return Start(options) })
 }
 
-var shared = testserver.Shared[*Server]{Name: "Redis", Start: func() (*Server, error) { return Start(Options{}) }}
+var shared testserver.Shared[*Server]
 
 // Shared returns the URL of a Redis that all tests in this binary share, so
 // each must use scopes of its own. Call [StopShared] from TestMain.
 func Shared(t testing.TB) string {
 	t.Helper()
-	if url := os.Getenv(URLVariable); url != "" {
+	if url := os.Getenv(urlVariable); url != "" {
 		return url
 	}
-	return shared.Get(t).URL()
+	return shared.Require(t, "Redis", func() (*Server, error) { return Start(Options{}) }).URL()
 }
 
 // StopShared stops the server that [Shared] started, if it did.
@@ -119,29 +119,26 @@ func (s *Server) Restart() error {
 	if err != nil {
 		return err
 	}
-	process, err := testserver.Start(exec.Command(program, append([]string{s.path("redis.conf")}, s.args...)...))
-	if err != nil {
-		return err
-	}
-	s.process = process
-	return process.Await(func() error {
+	cmd := exec.Command(program, append([]string{s.path("redis.conf")}, s.args...)...)
+	s.process, err = testserver.Serve(cmd, func() error {
 		if err := testserver.Listening(s.Addr())(); err != nil {
 			return err
 		}
 		return s.Do("PING").Err()
 	})
+	return err
 }
 
 // Stop ends the server and removes its files.
 func (s *Server) Stop() {
 	s.Kill()
-	_ = os.RemoveAll(s.dir)
+	s.dir.Remove()
 }
 
-func (s *Server) path(file string) string { return filepath.Join(s.dir, file) }
+func (s *Server) path(file string) string { return filepath.Join(s.dir.Path, file) }
 
 func (s *Server) configure() error {
-	lines := []string{"bind 127.0.0.1", "port " + strconv.Itoa(s.port), "dir " + strconv.Quote(s.dir), `save ""`}
+	lines := []string{"bind 127.0.0.1", "port " + strconv.Itoa(s.port), "dir " + strconv.Quote(s.dir.Path), `save ""`}
 	if s.options.Persist {
 		lines = append(lines, "appendonly yes")
 	}

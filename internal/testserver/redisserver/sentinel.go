@@ -45,9 +45,6 @@ func StartSentinel() (_ *Sentinel, err error) {
 // URL returns the URL by which redisstore follows the master.
 func (s *Sentinel) URL() string { return s.sentinel.URL() + "?master_name=" + masterName }
 
-// Master returns the server that takes writes now.
-func (s *Sentinel) Master() *Server { return s.master }
-
 // AwaitReplica waits until the replica has all that the master has now.
 func (s *Sentinel) AwaitReplica() error {
 	if err := s.replica.await("master_link_status:up", "INFO", "replication"); err != nil {

@@ -48,7 +48,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		invalid(err.Error()).reply().write(w)
 		return
 	}
-	s.Queue(cmp.Or(c.QueueName, nameOf(c.QueueURL))).answer(c).write(w)
+	s.queue(cmp.Or(c.QueueName, nameOf(c.QueueURL))).answer(c).write(w)
 }
 
 // answer takes a call through rights, limits and faults, to the look-alike and back.

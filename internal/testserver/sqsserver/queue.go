@@ -36,9 +36,7 @@ type Spec struct {
 // Queue is the proxy's view of one queue. Send, Fill and Count go round the
 // proxy, so they meet no faults and add nothing to Stats.
 type Queue struct {
-	Name string
-	// URL and DeadLetter are set by NewQueue.
-	URL        string
+	Name, URL  string
 	DeadLetter *Queue
 
 	server *Server
@@ -71,8 +69,8 @@ func (s Stats) Total() (n int) {
 	return n
 }
 
-// Queue returns the proxy's view of the named queue, which need not exist.
-func (s *Server) Queue(name string) *Queue {
+// queue returns the proxy's view of the named queue, which need not exist.
+func (s *Server) queue(name string) *Queue {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.queues[name] == nil {
@@ -110,7 +108,7 @@ func (s *Server) TestQueue(t testing.TB, spec Spec) *Queue {
 }
 
 func (s *Server) adopt(url string) *Queue {
-	q := s.Queue(nameOf(url))
+	q := s.queue(nameOf(url))
 	q.URL = url
 	q.ResetStats()
 	return q

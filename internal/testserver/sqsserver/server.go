@@ -8,8 +8,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,8 +21,7 @@ import (
 	"github.com/drover/drover/internal/testserver"
 )
 
-// Region is the region that the server plays.
-const Region = "us-east-1"
+const region = "us-east-1"
 
 // Server is a running look-alike and its proxy.
 type Server struct {
@@ -42,13 +39,11 @@ type Server struct {
 
 // Start runs fauxqs, which is fast enough for load.
 func Start() (*Server, error) {
-	node, err := testserver.Path("env", "bin", "node")
+	process, addr, err := testserver.ServeScript("sqs.js")
 	if err != nil {
 		return nil, err
 	}
-	_, here, _, _ := runtime.Caller(0)
-	port := testserver.FreePort()
-	return start(exec.Command(node, filepath.Join(filepath.Dir(here), "..", "js", "sqs.js"), strconv.Itoa(port)), port)
+	return behindProxy(process, addr), nil
 }
 
 // StartMoto runs moto, a second opinion for a few hundred messages at most.
@@ -63,32 +58,29 @@ func StartMoto() (*Server, error) {
 	cmd.Env = slices.DeleteFunc(append(os.Environ(), environment()...), func(pair string) bool {
 		return strings.HasPrefix(pair, "AWS_PROFILE=")
 	})
-	return start(cmd, port)
-}
-
-func start(cmd *exec.Cmd, port int) (*Server, error) {
-	process, err := testserver.Start(cmd)
+	process, err := testserver.Serve(cmd, testserver.Listening(testserver.Addr(port)))
 	if err != nil {
 		return nil, err
 	}
-	if err := process.Await(testserver.Listening(testserver.Addr(port))); err != nil {
-		return nil, err
-	}
+	return behindProxy(process, testserver.Addr(port)), nil
+}
+
+func behindProxy(process *testserver.Process, addr string) *Server {
 	s := &Server{
 		process:  process,
-		upstream: "http://" + testserver.Addr(port),
+		upstream: "http://" + addr,
 		pool:     &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1024, DisableCompression: true}},
 		stopping: make(chan struct{}),
 		queues:   map[string]*Queue{},
 	}
 	s.proxy = httptest.NewServer(http.HandlerFunc(s.serve))
 	s.client, s.direct = s.newClient(s.proxy.URL), s.newClient(s.upstream)
-	return s, nil
+	return s
 }
 
 func (s *Server) newClient(endpoint string) *sqs.Client {
 	return sqs.New(sqs.Options{
-		Region:       Region,
+		Region:       region,
 		BaseEndpoint: aws.String(endpoint),
 		Credentials:  credentials.NewStaticCredentialsProvider("test", "test", ""),
 		HTTPClient:   s.pool,
@@ -103,11 +95,14 @@ func (s *Server) Stop() {
 	s.pool.CloseIdleConnections()
 }
 
+// Addr returns the proxy's host and port.
+func (s *Server) Addr() string { return s.proxy.Listener.Addr().String() }
+
 // Endpoint returns the proxy's HTTP URL.
 func (s *Server) Endpoint() string { return s.proxy.URL }
 
 // BrokerURL returns the server's sqs:// URL. A process that opens it needs [Server.Env].
-func (s *Server) BrokerURL() string { return "sqs://" + Region + "?endpoint=" + s.proxy.URL }
+func (s *Server) BrokerURL() string { return "sqs://" + region + "?endpoint=" + s.proxy.URL }
 
 // Client returns an SDK client that goes through the proxy.
 func (s *Server) Client() *sqs.Client { return s.client }
@@ -136,19 +131,19 @@ func environment() []string {
 	}
 }
 
-var shared = testserver.Shared[*Server]{Name: "SQS", Start: func() (*Server, error) {
-	s, err := Start()
-	if err == nil {
-		s.Setenv()
-	}
-	return s, err
-}}
+var shared testserver.Shared[*Server]
 
 // Shared returns this test binary's one fauxqs, after [Server.Setenv]. It skips
 // the test if no servers are installed. TestMain ends it with [StopShared].
 func Shared(t testing.TB) *Server {
 	t.Helper()
-	return shared.Get(t)
+	return shared.Require(t, "SQS", func() (*Server, error) {
+		s, err := Start()
+		if err == nil {
+			s.Setenv()
+		}
+		return s, err
+	})
 }
 
 // StopShared stops the server that [Shared] started, if it did.
