@@ -32,7 +32,7 @@ func TestExcusesCoverOnlyTheirOwnMoments(t *testing.T) {
 		}
 		r := &rig{fleet: &fleet{all: []*process{p}}}
 		l, err := r.ledger(
-			&consumer{line: line{name: "c", guard: redis}, queue: &queue{}, sent: []ledger.Message{{ID: "a"}}},
+			&consumer{setup: setup{name: "c", guard: redis}, queue: &queue{}, sent: []ledger.Message{{ID: "a"}}},
 			excuses{amnesia: window, afterThaw: 1})
 		if err != nil {
 			t.Fatal(err)

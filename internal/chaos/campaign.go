@@ -11,25 +11,25 @@ import (
 	"time"
 )
 
-// scenario is a line with its share of a campaign's messages. The shares suit
+// scenario is a setup with its share of a campaign's messages. The shares suit
 // what each test server can carry.
 type scenario struct {
-	line
+	setup
 	share int
 }
 
 var scenarios = []scenario{
-	{line{name: "classic-redis", broker: classic, guard: redis}, 24},
-	{line{name: "classic-ordered", broker: classic, ordered: true}, 8},
-	{line{name: "quorum-unguarded", broker: quorum}, 20},
-	{line{name: "quorum-inbox-ordered", broker: quorum, guard: inbox, ordered: true}, 4},
-	{line{name: "three-nodes-sentinel", broker: threeNodes, guard: sentinel}, 12},
-	{line{name: "sqs-unguarded", broker: amazon}, 8},
-	{line{name: "sqs-inbox", broker: amazon, guard: inbox}, 4},
-	{line{name: "sqs-fifo-redis", broker: amazon, guard: redis, ordered: true}, 3},
-	{line{name: "bus-unguarded", broker: azure}, 7},
-	{line{name: "bus-redis-cluster", broker: azure, guard: redisCluster}, 7},
-	{line{name: "bus-sessions-redis", broker: azure, guard: redis, ordered: true}, 3},
+	{setup{name: "classic-redis", broker: classic, guard: redis}, 24},
+	{setup{name: "classic-ordered", broker: classic, ordered: true}, 8},
+	{setup{name: "quorum-unguarded", broker: quorum}, 20},
+	{setup{name: "quorum-inbox-ordered", broker: quorum, guard: inbox, ordered: true}, 4},
+	{setup{name: "three-nodes-sentinel", broker: threeNodes, guard: sentinel}, 12},
+	{setup{name: "sqs-unguarded", broker: amazon}, 8},
+	{setup{name: "sqs-inbox", broker: amazon, guard: inbox}, 4},
+	{setup{name: "sqs-fifo-redis", broker: amazon, guard: redis, ordered: true}, 3},
+	{setup{name: "bus-unguarded", broker: azure}, 7},
+	{setup{name: "bus-redis-cluster", broker: azure, guard: redisCluster}, 7},
+	{setup{name: "bus-sessions-redis", broker: azure, guard: redis, ordered: true}, 3},
 }
 
 // Campaign runs scenarios side by side, each with three workers under random faults.
@@ -51,17 +51,13 @@ type Campaign struct {
 func (c Campaign) Run(dir string, out io.Writer) error {
 	var s servers
 	defer s.stop()
-	return c.run(&s, dir, out)
-}
-
-func (c Campaign) run(s *servers, dir string, out io.Writer) error {
 	results := newSummary()
 	chosen := slices.DeleteFunc(slices.Clone(scenarios), func(sc scenario) bool { return !c.Only.MatchString(sc.name) })
 	// All are set up before any fault can take a shared server down.
 	var rigs []*rig
 	shares := 0
 	for _, sc := range chosen {
-		r, err := newRig(s, filepath.Join(dir, sc.name), sc.line)
+		r, err := newRig(&s, filepath.Join(dir, sc.name), sc.setup)
 		defer r.close()
 		if err != nil {
 			return err
@@ -69,7 +65,7 @@ func (c Campaign) run(s *servers, dir string, out io.Writer) error {
 		rigs, shares = append(rigs, r), shares+sc.share
 	}
 	if len(rigs) == 0 {
-		return errNoScenario
+		return errors.New("no scenario has such a name")
 	}
 
 	var running sync.WaitGroup
@@ -78,9 +74,9 @@ func (c Campaign) run(s *servers, dir string, out io.Writer) error {
 		burst := ceil(c.Messages*chosen[i].share, shares*rounds)
 		dice := rand.New(rand.NewPCG(c.Seed, uint64(i)))
 		running.Go(func() {
-			weather := newStorm(r, dice, func(f fault) bool { return c.Brief && f.slow })
-			results.fail(c.play(r, weather, rounds, burst))
-			results.conclude(r, weather)
+			storm := newStorm(r, dice, func(f fault) bool { return c.Brief && f.slow })
+			results.fail(c.play(r, storm, rounds, burst))
+			results.conclude(r, storm)
 		})
 	}
 	running.Wait()
@@ -88,12 +84,12 @@ func (c Campaign) run(s *servers, dir string, out io.Writer) error {
 }
 
 // play sends a burst of messages before each fault, so that the fault meets work.
-func (c Campaign) play(r *rig, weather *storm, rounds, burst int) error {
+func (c Campaign) play(r *rig, storm *storm, rounds, burst int) error {
 	const workers, slots = 3, 3 * 16
 	if err := errors.Join(r.fleet.start(workers), r.fleet.awaitConsuming()); err != nil {
 		return err
 	}
-	consumer, dice := r.consumers[0], weather.dice
+	consumer, dice := r.consumers[0], storm.dice
 	busy := c.Pace / 4 // how long a burst takes
 	work := min(busy*slots/time.Duration(burst), 200*time.Millisecond)
 	if consumer.ordered {
@@ -105,12 +101,10 @@ func (c Campaign) play(r *rig, weather *storm, rounds, burst int) error {
 			return err
 		}
 		time.Sleep(between(dice, 0, busy/2))
-		weather.strike()
+		storm.strike()
 		<-next
 	}
 	return nil
 }
-
-var errNoScenario = errors.New("no scenario has such a name")
 
 func ceil(n, by int) int { return max((n+by-1)/by, 1) }

@@ -8,11 +8,12 @@ import (
 	"time"
 
 	"github.com/drover/drover/internal/ledger"
+	"github.com/drover/drover/internal/testkit"
 )
 
 func TestOnlyWorkCutOffByAKillRepeats(t *testing.T) {
 	const messages, kills = 1400, 6
-	eachLine(t, func(t trial) {
+	eachSetup(t, func(t trial) {
 		t.sendAlike(messages, task{Work: 200 * time.Millisecond}, 2)
 		t.start(3)
 		for i := range kills {
@@ -25,7 +26,7 @@ func TestOnlyWorkCutOffByAKillRepeats(t *testing.T) {
 		cutOff := map[string]int{}
 		for _, p := range t.fleet.processes() {
 			events, err := readJournal(p.journal, t.name)
-			t.must(err)
+			testkit.Must(t, err)
 			unrecorded := map[string]bool{}
 			for _, e := range events {
 				unrecorded[e.id] = e.kind != recorded
@@ -47,58 +48,61 @@ func TestOnlyWorkCutOffByAKillRepeats(t *testing.T) {
 		}
 		t.Logf("%d runs for %d messages; %d succeeded twice", len(a.ledger.Runs), messages, a.Repeats)
 	},
-		line{name: "classic", broker: classic, guard: redis, lease: 5 * time.Second},
-		line{name: "quorum", broker: quorum, guard: redis, lease: 5 * time.Second},
+		setup{name: "classic", broker: classic, guard: redis, lease: 5 * time.Second},
+		setup{name: "quorum", broker: quorum, guard: redis, lease: 5 * time.Second},
 	)
 }
 
 func TestSIGTERMFinishesWhatRunsAndStartsNothing(t *testing.T) {
 	const slots, messages = 16, 48
-	eachLine(t, func(t trial) {
+	eachSetup(t, func(t trial) {
 		t.sendAlike(messages, task{Work: 2 * time.Second}, 1)
 		t.start(1)
 		t.await(slots, started)
-		t.must(t.fleet.stop(syscall.SIGTERM))
+		testkit.Must(t, t.fleet.stop(syscall.SIGTERM))
 
 		// On a busy machine the signal may come late, and meet the second round.
 		began, signaled := t.count(started), t.fleet.processes()[0].signaled
 		l, err := t.ledger(t.consumer, excuses{})
-		t.must(err)
+		testkit.Must(t, err)
 		for _, run := range l.Runs {
 			if !run.Succeeded || run.Start.After(signaled.Add(time.Second)) {
 				t.Errorf("signaled at %v, and then: %+v", signaled, run)
 			}
 		}
-		t.must(t.awaitBacklog(messages - began))
+		testkit.Must(t, t.awaitBacklog(messages-began))
 		if left, err := t.queue.left(); left != messages-began || err != nil {
 			t.Errorf("%d of %d ran, and %d are left: %v", began, messages, left, err)
 		}
 	},
-		line{name: "classic", broker: classic, guard: redis},
-		line{name: "quorum", broker: quorum},
-		line{name: "sqs", broker: amazon},
-		line{name: "bus", broker: azure},
+		setup{name: "classic", broker: classic, guard: redis},
+		setup{name: "quorum", broker: quorum},
+		setup{name: "sqs", broker: amazon},
+		setup{name: "bus", broker: azure},
 	)
 }
 
 func TestBackoffSurvivesAKillAndABrokerRestart(test *testing.T) {
 	test.Parallel()
 	const messages, delay = 50, 10 * time.Second
-	s := privateServers(test)
-	t := newTrial(test, s, line{name: "classic", broker: classic, retry: "{initial_delay: 10s}"})
+	var s servers // its own, because it takes one down
+	test.Cleanup(s.stop)
+	t := newTrial(test, &s, setup{name: "classic", broker: classic, retry: "{initial_delay: 10s}"})
+	rabbit, err := s.rabbit.Get(startRabbit)
+	testkit.Must(t, err)
 	t.sendAlike(messages, task{Flakes: 1}, 1)
-	t.must(t.configure(tuning{concurrency: 16, noBreaker: true}))
+	testkit.Must(t, t.configure(tuning{concurrency: 16, noBreaker: true}))
 	t.start(1)
 	t.await(messages, failed)
-	t.must(eventually(time.Minute, func() error {
-		held, err := s.rabbit.server.Eval(fmt.Sprintf(family, t.queue.name) + `[N] = [Count(Q) || {<<>>, Q} <- Family], N`)
+	testkit.Must(t, eventually(time.Minute, func() error {
+		held, err := rabbit.Eval(fmt.Sprintf(family, t.queue.name) + `[N] = [Count(Q) || {<<>>, Q} <- Family], N`)
 		if err == nil && held != "0" && t.count(succeeded) == 0 {
 			return fmt.Errorf("%s messages are not in a retry queue", held)
 		}
 		return err
 	}))
 	t.kill(0)
-	t.must(s.rabbit.server.Restart())
+	testkit.Must(t, rabbit.Restart())
 
 	for id, runs := range runsByID(t.clean()) {
 		if waited := runs[1].Start.Sub(runs[0].End); runs[1].Attempt != 2 || waited < delay {
@@ -107,12 +111,12 @@ func TestBackoffSurvivesAKillAndABrokerRestart(test *testing.T) {
 	}
 }
 
-var shortLeases = []line{{name: "sqs", broker: amazon}, {name: "bus", broker: azure}}
+var shortLeases = []setup{{name: "sqs", broker: amazon}, {name: "bus", broker: azure}}
 
 func TestHandlersLongerThanTheLeaseRunOnce(t *testing.T) {
 	const messages = 20
-	eachLine(t, func(t trial) {
-		t.must(t.configure(tuning{concurrency: 4}))
+	eachSetup(t, func(t trial) {
+		testkit.Must(t, t.configure(tuning{concurrency: 4}))
 		t.sendAlike(messages, task{Work: 7 * time.Second}, 1)
 		t.start(2)
 		if a := t.clean(); len(a.ledger.Runs) != messages {
@@ -123,23 +127,30 @@ func TestHandlersLongerThanTheLeaseRunOnce(t *testing.T) {
 
 func TestAKilledWorkersMessagesReturnInALease(t *testing.T) {
 	const messages = 4
-	eachLine(t, func(t trial) {
+	eachSetup(t, func(t trial) {
+		t.start(2)
+		testkit.Must(t, t.fleet.awaitConsuming())
 		t.sendAlike(messages, task{Work: 7 * time.Second}, 1)
-		t.start(1)
 		t.await(messages, started)
-		t.start(1)
-		t.must(t.fleet.awaitConsuming())
-		killed := t.kill(0)
+		busier := 0
+		if countIn(t.fleet.occupant(t.fleet.seats[0]).journal, started) < messages/2 {
+			busier = 1
+		}
+		t.kill(busier)
+		killed := time.Now()
 
+		cutOff := 0
 		for id, runs := range runsByID(t.clean()) {
 			if runs[0].Succeeded {
-				continue // the machine was too busy to kill it in time
+				continue // the other worker had it
 			}
-			waited := runs[1].Start.Sub(killed.to)
-			t.Logf("%s came back after %v", id, waited)
-			if len(runs) != 2 || waited > 3*lease {
+			cutOff++
+			if waited := runs[1].Start.Sub(killed); len(runs) != 2 || waited > 3*lease {
 				t.Errorf("%s ran %d times, the second %v after the kill", id, len(runs), waited)
 			}
+		}
+		if cutOff == 0 {
+			t.Error("the kill cut off nothing")
 		}
 	}, shortLeases...)
 }
@@ -149,7 +160,7 @@ func TestTheAuditCatchesSabotage(t *testing.T) {
 	for harm, rule := range map[sabotage]ledger.Rule{ackEarly: ledger.Lost, unfenced: ledger.Overlapped, forgetful: ledger.RanAfterDone} {
 		t.Run(string(harm), func(test *testing.T) {
 			test.Parallel()
-			t := newTrial(test, &common, line{name: "bus", broker: azure, guard: redis})
+			t := newTrial(test, &common, setup{name: "bus", broker: azure, guard: redis})
 			t.fleet.env = append(t.fleet.env, sabotageVariable+"="+string(harm))
 			copies := 2
 			if harm == ackEarly {

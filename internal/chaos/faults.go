@@ -9,7 +9,7 @@ import (
 	"github.com/drover/drover/internal/testserver"
 )
 
-// lease is how long leases and claims last, unless a line says otherwise.
+// lease is how long leases and claims last, unless a setup says otherwise.
 const lease = 3 * time.Second
 
 // fault is one kind of thing that can go wrong.

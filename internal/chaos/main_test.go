@@ -8,9 +8,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/drover/drover/internal/ledger"
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 )
 
@@ -30,10 +30,10 @@ type trial struct {
 	*consumer
 }
 
-// eachLine runs test on every line, side by side.
-func eachLine(t *testing.T, test func(trial), lines ...line) {
+// eachSetup runs test on every setup, side by side.
+func eachSetup(t *testing.T, test func(trial), setups ...setup) {
 	t.Parallel()
-	for _, spec := range lines {
+	for _, spec := range setups {
 		t.Run(spec.name, func(t *testing.T) {
 			t.Parallel()
 			test(newTrial(t, &common, spec))
@@ -41,41 +41,27 @@ func eachLine(t *testing.T, test func(trial), lines ...line) {
 	}
 }
 
-func newTrial(t *testing.T, s *servers, spec line) trial {
+func newTrial(t *testing.T, s *servers, spec setup) trial {
 	r, err := newRig(s, t.ArtifactDir(), spec)
 	t.Cleanup(r.close)
 	testserver.Require(t, "the brokers", err)
 	return trial{t, r, r.consumers[0]}
 }
 
-// privateServers are for a test that takes a server down.
-func privateServers(t *testing.T) *servers {
-	var s servers
-	t.Cleanup(s.stop)
-	return &s
-}
-
-func (t trial) must(err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func (t trial) start(workers int) {
 	t.Helper()
-	t.must(t.fleet.start(workers))
+	testkit.Must(t, t.fleet.start(workers))
 }
 
 func (t trial) sendAlike(n int, each task, copies int) {
 	t.Helper()
-	t.must(t.send(n, func(int) (task, int) { return each, copies }))
+	testkit.Must(t, t.send(n, func(int) (task, int) { return each, copies }))
 }
 
 // await waits until the journals hold n events of a kind.
 func (t trial) await(n int, k kind) {
 	t.Helper()
-	t.must(eventually(stallTimeout, func() error {
+	testkit.Must(t, eventually(stallTimeout, func() error {
 		if got := t.count(k); got < n {
 			return fmt.Errorf("%d runs %s, want %d", got, k, n)
 		}
@@ -85,27 +71,23 @@ func (t trial) await(n int, k kind) {
 
 func (t trial) count(k kind) (n int) {
 	for _, p := range t.fleet.processes() {
-		n += countIn(p.journal, string(k))
+		n += countIn(p.journal, k)
 	}
 	return n
 }
 
-func countIn(path, word string) int {
-	text, _ := os.ReadFile(path)
-	return strings.Count(string(text), word)
+func countIn(journal string, k kind) int {
+	text, _ := os.ReadFile(journal)
+	return strings.Count(string(text), string(k))
 }
 
-// kill ends the worker in a seat with kill -9, and returns when that was.
-func (t trial) kill(seat int) span {
-	from := time.Now()
-	t.fleet.end(t.fleet.seats[seat], syscall.SIGKILL)
-	return span{from, time.Now()}
-}
+// kill ends the worker in a seat with kill -9.
+func (t trial) kill(seat int) { t.fleet.end(t.fleet.seats[seat], syscall.SIGKILL) }
 
 func (t trial) audited() audit {
 	t.Helper()
 	audits, err := t.finish()
-	t.must(err)
+	testkit.Must(t, err)
 	return audits[0]
 }
 
@@ -113,7 +95,7 @@ func (t trial) audited() audit {
 func (t trial) clean() audit {
 	t.Helper()
 	a := t.audited()
-	t.must(a.explain(t.name))
+	testkit.Must(t, a.explain(t.name))
 	if a.excused > 0 {
 		t.Fatalf("%d violations were excused, with no fault to excuse them", a.excused)
 	}

@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/drover/drover/internal/ledger"
+	"github.com/drover/drover/internal/testkit"
 )
 
 const crashLease = 2 * time.Second
 
-// convicting are the set-ups in which Drover can prove which message kills a worker.
-var convicting = []line{
+// convicting are the setups in which Drover can prove which message kills a worker.
+var convicting = []setup{
 	{name: "classic", broker: classic},
 	{name: "quorum", broker: quorum},
 	{name: "classic-redis", broker: classic, guard: redis, lease: crashLease},
@@ -23,7 +24,7 @@ var convicting = []line{
 
 // crashLoop starts workers on n messages, of which those at the given places kill them.
 func crashLoop(t trial, workers, n int, culprits ...int) {
-	t.must(t.send(n, func(i int) (task, int) {
+	testkit.Must(t, t.send(n, func(i int) (task, int) {
 		each := task{Work: 50 * time.Millisecond}
 		if t.ordered {
 			each.Key = string(rune('a' + i%8))
@@ -41,41 +42,40 @@ func wantConvictions(t trial) {
 	a := t.clean()
 	runs := runsByID(a)
 	for id, reasons := range a.dead {
-		t.Logf("%s was dead-lettered as %q after %d runs", id, reasons, len(runs[id]))
 		// A crash between a copy and its ack leaves two of a message, and each is tried by itself.
-		if len(runs[id]) > 10*len(reasons) || !slices.Equal(slices.Compact(reasons), []string{"crashed"}) {
-			t.Fail()
+		if len(runs[id]) > 10*len(reasons) || !slices.Equal(slices.Compact(slices.Clone(reasons)), []string{"crashed"}) {
+			t.Errorf("%s was dead-lettered as %q after %d runs", id, reasons, len(runs[id]))
 		}
 	}
 }
 
 func TestAMessageThatKillsTheWorkerIsConvicted(t *testing.T) {
-	eachLine(t, func(t trial) {
+	eachSetup(t, func(t trial) {
 		crashLoop(t, 1, 20, 7)
 		wantConvictions(t)
 	}, convicting...)
 }
 
 func TestSeveralSuchMessagesAreConvicted(t *testing.T) {
-	eachLine(t, func(t trial) {
+	eachSetup(t, func(t trial) {
 		crashLoop(t, 2, 300, 40, 41, 200)
 		wantConvictions(t)
 	}, convicting...)
 }
 
 func TestAnOrderedQueueConvictsWithAStore(t *testing.T) {
-	eachLine(t, func(t trial) {
+	eachSetup(t, func(t trial) {
 		crashLoop(t, 1, 80, 7)
 		wantConvictions(t)
 	},
-		line{name: "classic", broker: classic, guard: redis, ordered: true, lease: crashLease},
-		line{name: "quorum", broker: quorum, guard: redis, ordered: true, lease: crashLease},
+		setup{name: "classic", broker: classic, guard: redis, ordered: true, lease: crashLease},
+		setup{name: "quorum", broker: quorum, guard: redis, ordered: true, lease: crashLease},
 	)
 }
 
 // Nothing can be proved here, so those that wait behind the culprit may be dead-lettered with it.
 func TestAnOrderedQueueLosesNothingWithNoStore(t *testing.T) {
-	eachLine(t, func(t trial) {
+	eachSetup(t, func(t trial) {
 		crashLoop(t, 1, 24, 7)
 		a := t.audited()
 		for _, v := range a.Violations {
@@ -83,22 +83,22 @@ func TestAnOrderedQueueLosesNothingWithNoStore(t *testing.T) {
 				t.Error(v)
 			}
 		}
-	}, line{name: "quorum", broker: quorum, ordered: true})
+	}, setup{name: "quorum", broker: quorum, ordered: true})
 }
 
 func TestWithNoStoreTheBrokersLimitTakesOnlyTheCulprit(t *testing.T) {
-	eachLine(t, func(t trial) {
+	eachSetup(t, func(t trial) {
 		crashLoop(t, 1, 40, 7)
 		t.clean()
 	},
-		line{name: "sqs", broker: amazon, lease: crashLease, receiveLimit: 10, retry: "{}"},
-		line{name: "bus", broker: azure, lease: crashLease, receiveLimit: 10, retry: "{}"},
+		setup{name: "sqs", broker: amazon, lease: crashLease, receiveLimit: 10, retry: "{}"},
+		setup{name: "bus", broker: azure, lease: crashLease, receiveLimit: 10, retry: "{}"},
 	)
 }
 
 func TestKillsDeploysAndReconnectsConvictNothing(t *testing.T) {
 	const messages, upsets = 660, 9
-	eachLine(t, func(t trial) {
+	eachSetup(t, func(t trial) {
 		t.sendAlike(messages, task{Work: 400 * time.Millisecond}, 1)
 		t.start(2)
 		for i := range upsets {
@@ -126,8 +126,8 @@ func TestKillsDeploysAndReconnectsConvictNothing(t *testing.T) {
 				lone++
 			}
 		}
-		if t.Logf("%d of %d runs had little company", lone, len(runs)); lone > messages/10 {
-			t.Fail()
+		if lone > messages/10 {
+			t.Errorf("%d of %d runs had little company", lone, len(runs))
 		}
 	}, convicting...)
 }

@@ -29,8 +29,8 @@ type queue struct {
 	dead map[string][]string // the reasons of each ID's dead letters, as collected so far
 }
 
-// broker makes a line's queue.
-type broker func(r *rig, spec line) (*queue, error)
+// broker makes a setup's queue.
+type broker func(r *rig, spec setup) (*queue, error)
 
 // collectDead empties the dead-letter queue into q.dead.
 func (q *queue) collectDead() error {

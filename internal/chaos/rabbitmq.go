@@ -8,19 +8,17 @@ import (
 	"sync"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/drover/drover/internal/testserver/rabbitserver"
 	"github.com/drover/drover/transport"
 	_ "github.com/drover/drover/transport/rabbitmq" // amqp://
 )
 
-func classic(r *rig, spec line) (*queue, error) { return rabbitNode(r, spec, rabbitserver.Classic) }
-func quorum(r *rig, spec line) (*queue, error)  { return rabbitNode(r, spec, rabbitserver.Quorum) }
+func classic(r *rig, spec setup) (*queue, error) { return rabbitNode(r, spec, rabbitserver.Classic) }
+func quorum(r *rig, spec setup) (*queue, error)  { return rabbitNode(r, spec, rabbitserver.Quorum) }
 
-func rabbitNode(r *rig, spec line, kind rabbitserver.Kind) (*queue, error) {
+func rabbitNode(r *rig, spec setup, kind rabbitserver.Kind) (*queue, error) {
 	node := &r.servers.rabbit
-	server, err := node.get(func() (*rabbitserver.Server, error) { return rabbitserver.Start() })
+	server, err := node.Get(startRabbit)
 	if err != nil {
 		return nil, err
 	}
@@ -42,9 +40,9 @@ func rabbitNode(r *rig, spec line, kind rabbitserver.Kind) (*queue, error) {
 	return q, nil
 }
 
-func threeNodes(r *rig, spec line) (*queue, error) {
+func threeNodes(r *rig, spec setup) (*queue, error) {
 	nodes := &r.servers.rabbitCluster
-	cluster, err := nodes.get(func() (*rabbitserver.Cluster, error) { return rabbitserver.StartCluster() })
+	cluster, err := nodes.Get(rabbitserver.StartCluster)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +65,7 @@ func threeNodes(r *rig, spec line) (*queue, error) {
 	return q, nil
 }
 
-func rabbitQueue(r *rig, spec line, kind rabbitserver.Kind, steady sync.Locker, nodes ...*rabbitserver.Server) (*queue, error) {
+func rabbitQueue(r *rig, spec setup, kind rabbitserver.Kind, steady sync.Locker, nodes ...*rabbitserver.Server) (*queue, error) {
 	var targets []string
 	for _, node := range nodes {
 		targets = append(targets, node.Addr())
@@ -88,9 +86,7 @@ func rabbitQueue(r *rig, spec line, kind rabbitserver.Kind, steady sync.Locker, 
 		name: name, keyed: true, direct: direct, faults: link.faults("broker"),
 		send: func(messages []transport.Message) (err error) {
 			for _, node := range nodes {
-				if err = node.Publish(name, len(messages), func(i int) amqp.Publishing {
-					return amqp.Publishing{MessageId: messages[i].ID, Body: messages[i].Body}
-				}); err == nil {
+				if err = node.Send(name, messages...); err == nil {
 					break
 				}
 			}

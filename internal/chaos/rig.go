@@ -19,8 +19,8 @@ import (
 	"github.com/drover/drover/transport"
 )
 
-// line describes one queue and its consumer.
-type line struct {
+// setup describes one queue and its consumer.
+type setup struct {
 	name    string
 	broker  broker
 	guard   guard // nil for none
@@ -33,9 +33,9 @@ type line struct {
 	retry string
 }
 
-// consumer is a line that has been set up.
+// consumer is a setup with its queue and store made.
 type consumer struct {
-	line
+	setup
 	queue *queue
 	store store
 	sent  []ledger.Message
@@ -51,15 +51,15 @@ type rig struct {
 	configuring sync.Mutex
 }
 
-// newRig sets up the lines, and keeps its files in dir. No worker runs yet.
-// Even beside an error, the caller closes the rig.
-func newRig(s *servers, dir string, lines ...line) (*rig, error) {
+// newRig makes each setup's queue and store, and keeps its files in dir. No
+// worker runs yet. Even beside an error, the caller closes the rig.
+func newRig(s *servers, dir string, setups ...setup) (*rig, error) {
 	r := &rig{servers: s, fleet: &fleet{dir: dir}}
 	r.fleet.env = []string{configVariable + "=" + r.configPath()}
-	for _, spec := range lines {
+	for _, spec := range setups {
 		spec.lease, spec.receiveLimit = cmp.Or(spec.lease, lease), cmp.Or(spec.receiveLimit, 100)
 		spec.retry = cmp.Or(spec.retry, "{max_attempts: 3, initial_delay: 200ms}")
-		c := &consumer{line: spec}
+		c := &consumer{setup: spec}
 		var err error
 		if c.queue, err = spec.broker(r, spec); err == nil && spec.guard != nil {
 			c.store, err = spec.guard(r, spec)

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/drover/drover/idempotency/pgstore"
+	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/busserver"
 	"github.com/drover/drover/internal/testserver/pgserver"
 	"github.com/drover/drover/internal/testserver/rabbitserver"
@@ -28,35 +29,20 @@ type servers struct {
 }
 
 func (s *servers) stop() {
-	for _, server := range []interface{ stop() }{
+	for _, server := range []interface{ Stop() }{
 		&s.rabbit, &s.rabbitCluster, &s.sqs, &s.bus, &s.redis, &s.sentinel, &s.redisCluster, &s.postgres,
 	} {
-		server.stop()
+		server.Stop()
 	}
 }
 
 // shared is one server. Holding its lock keeps other faults off it.
 type shared[T interface{ Stop() }] struct {
 	sync.Mutex
-	once    sync.Once
-	server  T
-	err     error
-	running bool
+	testserver.Shared[T]
 }
 
-func (s *shared[T]) get(start func() (T, error)) (T, error) {
-	s.once.Do(func() {
-		s.server, s.err = start()
-		s.running = s.err == nil
-	})
-	return s.server, s.err
-}
-
-func (s *shared[T]) stop() {
-	if s.running {
-		s.server.Stop()
-	}
-}
+func startRabbit() (*rabbitserver.Server, error) { return rabbitserver.Start() }
 
 // startRedis runs a Redis that loses nothing when it is killed. With no fsync
 // to wait for, it writes each change to its file before it answers.

@@ -9,8 +9,8 @@ import (
 	_ "github.com/drover/drover/transport/servicebus" // connection strings
 )
 
-func azure(r *rig, spec line) (*queue, error) {
-	server, err := r.servers.bus.get(busserver.Start)
+func azure(r *rig, spec setup) (*queue, error) {
+	server, err := r.servers.bus.Get(busserver.Start)
 	if err != nil {
 		return nil, err
 	}
@@ -28,7 +28,7 @@ func azure(r *rig, spec line) (*queue, error) {
 		send: func(messages []transport.Message) error { return server.Send(name, messages...) },
 		left: func() (int, error) {
 			counts, err := server.Counts(name)
-			return counts.Ready + counts.Locked + counts.Scheduled, err
+			return counts.Left(), err
 		},
 		faults: append(link.faults("broker"),
 			fault{name: "Service Bus: throttling", inject: func(dice *rand.Rand) error {

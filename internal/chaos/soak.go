@@ -33,9 +33,9 @@ func (s Soak) Run(dir string, out io.Writer) error {
 	var shared servers
 	defer shared.stop()
 	r, err := newRig(&shared, dir,
-		line{name: "quorum-redis", broker: quorum, guard: redis},
-		line{name: "sqs-inbox", broker: amazon, guard: inbox},
-		line{name: "bus-unguarded", broker: azure})
+		setup{name: "quorum-redis", broker: quorum, guard: redis},
+		setup{name: "sqs-inbox", broker: amazon, guard: inbox},
+		setup{name: "bus-unguarded", broker: azure})
 	defer r.close()
 	if err != nil {
 		return err
@@ -43,16 +43,16 @@ func (s Soak) Run(dir string, out io.Writer) error {
 	if err := errors.Join(r.fleet.start(1), r.fleet.awaitConsuming()); err != nil {
 		return err
 	}
-	weather := newStorm(r, rand.New(rand.NewPCG(s.Seed, 0)), func(f fault) bool { return f.ends })
-	results.fail(s.play(r, weather, out))
-	results.conclude(r, weather)
+	storm := newStorm(r, rand.New(rand.NewPCG(s.Seed, 0)), func(f fault) bool { return f.ends })
+	results.fail(s.play(r, storm, out))
+	results.conclude(r, storm)
 	return results.print(out)
 }
 
-func (s Soak) play(r *rig, weather *storm, out io.Writer) error {
+func (s Soak) play(r *rig, storm *storm, out io.Writer) error {
 	p := r.fleet.occupant(r.fleet.seats[0])
 	rounds := int(s.Duration / soakPace)
-	if err := load(r, weather, ceil(rounds, 5)); err != nil {
+	if err := load(r, storm, ceil(rounds, 5)); err != nil {
 		return err
 	}
 	baseline, err := p.footprint()
@@ -61,7 +61,7 @@ func (s Soak) play(r *rig, weather *storm, out io.Writer) error {
 	}
 	fmt.Fprintln(out, "warm:", baseline)
 
-	if err := load(r, weather, rounds-ceil(rounds, 5)); err != nil {
+	if err := load(r, storm, rounds-ceil(rounds, 5)); err != nil {
 		return err
 	}
 	var last footprint
@@ -78,22 +78,22 @@ func (s Soak) play(r *rig, weather *storm, out io.Writer) error {
 
 // load gives every burst a fault, and every third a drop of all links too.
 // It returns when the worker has come to rest.
-func load(r *rig, weather *storm, rounds int) error {
+func load(r *rig, storm *storm, rounds int) error {
 	for round := range rounds {
 		next := time.After(soakPace)
 		for _, c := range r.consumers {
-			if err := c.send(soakBurst, mixed(weather.dice, false, 30*time.Millisecond)); err != nil {
+			if err := c.send(soakBurst, mixed(storm.dice, false, 30*time.Millisecond)); err != nil {
 				return err
 			}
 		}
-		weather.strike()
+		storm.strike()
 		if round%3 == 0 {
 			r.links.each((*testserver.Proxy).Cut)
-			weather.count("every link: cut", nil)
+			storm.count("every link: cut", nil)
 		}
 		<-next
 	}
-	weather.running.Wait()
+	storm.running.Wait()
 	for _, c := range r.consumers {
 		if err := c.awaitBacklog(0); err != nil {
 			return err

@@ -9,12 +9,12 @@ import (
 	"github.com/drover/drover/transport/sqs"
 )
 
-func amazon(r *rig, spec line) (*queue, error) {
-	server, err := r.servers.sqs.get(sqsserver.Start)
+func amazon(r *rig, spec setup) (*queue, error) {
+	server, err := r.servers.sqs.Get(sqsserver.Start)
 	if err != nil {
 		return nil, err
 	}
-	link, err := r.link(strings.TrimPrefix(server.Endpoint(), "http://"))
+	link, err := r.link(server.Addr())
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +30,7 @@ func amazon(r *rig, spec line) (*queue, error) {
 		}}
 	}
 	return &queue{
-		url:  "sqs://" + sqsserver.Region + "?endpoint=http://" + link.addrs()[0],
+		url:  strings.Replace(server.BrokerURL(), server.Addr(), link.addrs()[0], 1),
 		name: q.Name, env: server.Env(), countsReceives: true, direct: sqs.New(server.Client()),
 		send: func(messages []transport.Message) error { return q.Send(messages...) },
 		left: q.Count,

@@ -13,7 +13,7 @@ import (
 	"github.com/drover/drover/internal/testserver/redisserver"
 )
 
-// store is where a line's guard keeps its records. The zero value is no guard.
+// store is where a setup's guard keeps its records. The zero value is no guard.
 type store struct {
 	url    string
 	faults []fault
@@ -23,12 +23,12 @@ type store struct {
 	amnesia func() []span
 }
 
-// guard makes a line's store.
-type guard func(r *rig, spec line) (store, error)
+// guard makes a setup's store.
+type guard func(r *rig, spec setup) (store, error)
 
-func redis(r *rig, _ line) (store, error) {
+func redis(r *rig, _ setup) (store, error) {
 	node := &r.servers.redis
-	server, err := node.get(startRedis)
+	server, err := node.Get(startRedis)
 	if err != nil {
 		return store{}, err
 	}
@@ -46,9 +46,9 @@ func redis(r *rig, _ line) (store, error) {
 	)}, nil
 }
 
-func sentinel(r *rig, _ line) (store, error) {
+func sentinel(r *rig, _ setup) (store, error) {
 	nodes := &r.servers.sentinel
-	set, err := nodes.get(redisserver.StartSentinel)
+	set, err := nodes.Get(redisserver.StartSentinel)
 	if err != nil {
 		return store{}, err
 	}
@@ -69,9 +69,9 @@ func sentinel(r *rig, _ line) (store, error) {
 	}, nil
 }
 
-func redisCluster(r *rig, _ line) (store, error) {
+func redisCluster(r *rig, _ setup) (store, error) {
 	nodes := &r.servers.redisCluster
-	cluster, err := nodes.get(redisserver.StartCluster)
+	cluster, err := nodes.Get(redisserver.StartCluster)
 	if err != nil {
 		return store{}, err
 	}
@@ -80,9 +80,9 @@ func redisCluster(r *rig, _ line) (store, error) {
 	}}, nil
 }
 
-func inbox(r *rig, spec line) (store, error) {
+func inbox(r *rig, spec setup) (store, error) {
 	node := &r.servers.postgres
-	server, err := node.get(startPostgres)
+	server, err := node.Get(startPostgres)
 	if err != nil {
 		return store{}, err
 	}

@@ -29,8 +29,8 @@ func newSummary() *summary {
 }
 
 // conclude waits out a rig's storm, finishes the rig and adds its results.
-func (s *summary) conclude(r *rig, weather *storm) {
-	s.fail(weather.calm())
+func (s *summary) conclude(r *rig, storm *storm) {
+	s.fail(storm.calm())
 	audits, err := r.finish()
 	s.fail(err)
 	for i, a := range audits {
@@ -42,7 +42,7 @@ func (s *summary) conclude(r *rig, weather *storm) {
 		a.ledger = nil // it is large
 		s.audits[r.consumers[i].name] = a
 	}
-	for name, n := range weather.injected {
+	for name, n := range storm.injected {
 		s.faults[name] += n
 	}
 }

@@ -29,24 +29,6 @@ const (
 // crashStatus is the exit status of a worker that a message killed.
 const crashStatus = 77
 
-// task is a message's body. It tells the handler what to do.
-type task struct {
-	Key  string        `json:"key,omitempty"`
-	Work time.Duration `json:"work"`
-	// Flakes is how many attempts fail before one succeeds.
-	Flakes int  `json:"flakes,omitempty"`
-	Doom   doom `json:"doom,omitempty"`
-}
-
-// doom is the way in which a bad message never succeeds.
-type doom string
-
-const (
-	fails   doom = "fails"
-	refused doom = "refused"
-	crashes doom = "crashes"
-)
-
 var errAsked = errors.New("the message asked to fail")
 
 // BecomeWorker runs a worker and exits, if a supervisor started this process.
