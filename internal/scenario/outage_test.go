@@ -3,6 +3,7 @@ package scenario
 import (
 	"context"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -138,6 +139,7 @@ func testStall(s *site) {
 func TestALinkThatTheBrokerForgotIsReplaced(t *testing.T) {
 	on(t, []kind{busQueue}, spec{}, func(s *site) {
 		s.start(worker.Consumer{}, succeed)
+		testkit.Eventually(s, "it has a link", func() bool { return s.busCounts().Links > 0 })
 		testkit.Must(s, s.bus.ForgetLinks(s.queue))
 		s.fill(1)
 		s.awaitDone(1)
@@ -193,20 +195,29 @@ func TestFailedDeletesAreRepeated(t *testing.T) {
 func TestAStuckHandlerCostsOneSlot(t *testing.T) {
 	on(t, everyKind, spec{}, func(s *site) {
 		const n = 20
-		s.fill(n)
+		s.send(message("stuck", "its own key"))
+		var overdue atomic.Bool
 		release := make(chan struct{})
-		s.start(worker.Consumer{Concurrency: slots(2), Timeout: time.Second}, func(_ context.Context, m *worker.Message) error {
-			if m.ID == "0" {
+		s.start(worker.Consumer{Concurrency: slots(2), Timeout: time.Second}, func(ctx context.Context, m *worker.Message) error {
+			if m.ID == "stuck" {
+				<-ctx.Done()
+				overdue.Store(true)
 				<-release
 			}
+			time.Sleep(20 * time.Millisecond) // so that two free slots would overlap
 			return nil
 		})
 		func() {
 			defer close(release)
-			s.awaitDone(n - 1)
+			testkit.Eventually(s, "it is past its timeout", overdue.Load)
+			s.fill(n)
+			s.awaitDone(n)
 		}()
 		s.finish()
-		s.wantRuns(n)
+		s.wantRuns(n + 1)
+		if most := peak(s.runs()); most != 2 {
+			s.Errorf("at most %d ran at once, want 2", most)
+		}
 	})
 }
 

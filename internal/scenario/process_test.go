@@ -46,7 +46,7 @@ func attempts(n int) worker.Retry {
 type process struct {
 	site   *site
 	worker *worker.Worker
-	log    journal
+	log    logLines
 	cancel context.CancelFunc
 	ended  chan struct{}
 	err    error
@@ -152,21 +152,21 @@ func (p *process) wantQuiet() {
 	}
 }
 
-// journal keeps a log's lines.
-type journal struct {
+// logLines keeps a log's lines.
+type logLines struct {
 	mu    sync.Mutex
 	lines []string
 }
 
-func (j *journal) Write(line []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.lines = append(j.lines, string(line))
+func (l *logLines) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.lines = append(l.lines, string(line))
 	return len(line), nil
 }
 
-func (j *journal) with(text string) []string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(j.lines), func(line string) bool { return !strings.Contains(line, text) })
+func (l *logLines) with(text string) []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(l.lines), func(line string) bool { return !strings.Contains(line, text) })
 }

@@ -17,14 +17,7 @@ func (s *site) wantRefusal(c worker.Consumer, words ...string) {
 	s.Helper()
 	p := s.launch(s.config(c), succeed)
 	err := p.result()
-	if err == nil {
-		s.Fatal("Run returned nil")
-	}
-	for _, word := range words {
-		if !strings.Contains(err.Error(), word) {
-			s.Errorf("the error lacks %q: %v", word, err)
-		}
-	}
+	testkit.Mentions(s, err, words...)
 	for _, secret := range []string{wrongPassword, ":guest@", "test-key"} {
 		if strings.Contains(err.Error(), secret) || len(p.log.with(secret)) > 0 {
 			s.Errorf("the error or the log shows %q: %v", secret, err)

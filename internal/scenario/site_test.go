@@ -97,7 +97,7 @@ func newSite(t *testing.T, kind kind, spec spec) *site {
 			Lease: cmp.Or(spec.lease, 8*time.Second), FIFO: kind == fifo,
 			MaxReceiveCount: spec.maxReceives, NoDeadLetter: spec.noDeadLetter,
 		})
-		s.url, s.addr, s.queue = server.BrokerURL(), strings.TrimPrefix(server.Endpoint(), "http://"), s.sqs.URL
+		s.url, s.addr, s.queue = server.BrokerURL(), server.Addr(), s.sqs.URL
 	default:
 		s.bus = busserver.Shared(t)
 		s.url, s.addr = s.bus.URL(), s.bus.Addr()
@@ -152,10 +152,7 @@ func (s *site) send(messages ...transport.Message) {
 	case s.bus != nil:
 		testkit.Must(s, s.bus.Send(s.queue, messages...))
 	default:
-		testkit.Must(s, s.rabbit.Publish(s.queue, len(messages), func(i int) amqp.Publishing {
-			m := messages[i]
-			return amqp.Publishing{MessageId: m.ID, Body: m.Body, Headers: amqp.Table{"key": m.Group}}
-		}))
+		testkit.Must(s, s.rabbit.Send(s.queue, messages...))
 	}
 }
 
@@ -169,11 +166,27 @@ func (s *site) queued() int {
 		testkit.Must(s, err)
 		return n
 	case s.bus != nil:
-		counts := s.busCounts()
-		return counts.Ready + counts.Locked + counts.Scheduled
+		return s.busCounts().Left()
 	}
 	suspects, _ := s.rabbit.Inspect(s.queue + ".suspect") // a login may be unable to declare it
 	return suspects.Messages + s.inspect("").Messages
+}
+
+// deadQueued counts the dead-letter queue's messages, whether a worker or the broker put them there.
+func (s *site) deadQueued() int {
+	s.Helper()
+	switch {
+	case s.rabbit != nil:
+		dead, _ := s.rabbit.Inspect(s.queue + ".dlq") // there may be none
+		return dead.Messages
+	case s.bus != nil:
+		return s.busCounts().Dead
+	case s.sqs.DeadLetter == nil:
+		return 0
+	}
+	n, err := s.sqs.DeadLetter.Count()
+	testkit.Must(s, err)
+	return n
 }
 
 func (s *site) busCounts() busserver.Counts {
@@ -225,7 +238,7 @@ func (s *site) finish(dead ...string) []transport.DeadLetter {
 	if n := s.queued(); n != 0 {
 		s.Errorf("%d messages came back when the workers stopped", n)
 	}
-	if len(dead) == 0 && s.deadLettered() == 0 {
+	if len(dead) == 0 && s.deadLettered() == 0 && s.deadQueued() == 0 {
 		return nil
 	}
 	letters := s.letters()
