@@ -3,16 +3,24 @@ package servicebus
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/transport"
 )
 
-// maxAccepting bounds the accepts under way, and so the connections.
-const maxAccepting = 16
+// An accept takes fifteen round trips. Ten are the SDK's sign-in, which a client
+// does for one accept at a time, so two accepts keep a client busy and only more
+// clients go faster.
+const (
+	acceptsPerLane = 2
+	// maxLanes bounds a queue's connections. Azure allows a namespace 5,000.
+	maxLanes = 32
+)
 
 // sessions receives from an entity with sessions. Each session gives out one
 // delivery at a time, so nothing can overtake a message that is handed back,
@@ -21,7 +29,7 @@ type sessions struct {
 	q       *queue
 	conn    *connection
 	offers  chan *receipt // unbuffered, so sessions are served in the order they came
-	changed chan struct{}
+	changed wait.Signal
 	held    atomic.Int64 // deliveries that the caller has
 
 	mu        sync.Mutex
@@ -30,16 +38,23 @@ type sessions struct {
 	// streak counts the accepts in a row that found a session. Each allows one
 	// more at once, so an idle queue has only one.
 	streak  int
-	lanes   [maxAccepting]lane
+	lanes   []lane
 	failure error // of an accept, for Receive to report
 }
 
-// lane is a client that accepts one session at a time. The SDK signs in for
-// each accept, and a client does that serially, so only more clients go faster.
+// lane is a client that sessions are accepted on. The first is the connection's.
 type lane struct {
 	client    *azservicebus.Client // nil while it has no users
-	users     int                  // its sessions and its accept
-	accepting bool
+	users     int                  // its sessions and its accepts
+	accepting int
+}
+
+func newSessions(q *queue, c *connection) *sessions {
+	lanes := maxLanes
+	if q.broker.Client != nil {
+		lanes = 1 // the team's own client is the only one
+	}
+	return &sessions{q: q, conn: c, offers: make(chan *receipt), changed: wait.NewSignal(), lanes: make([]lane, lanes)}
 }
 
 func (p *sessions) receive(ctx context.Context, limit int) ([]*transport.Delivery, error) {
@@ -80,14 +95,12 @@ func (p *sessions) accept(free int) (err error) {
 	if err, p.failure = p.failure, nil; err != nil {
 		return err
 	}
-	wanted := min(free+int(p.held.Load())-p.busy, p.streak+1, maxAccepting)
-	for i := 0; p.accepting < wanted; i++ {
+	wanted := min(free+int(p.held.Load())-p.busy, p.streak+1, acceptsPerLane*len(p.lanes))
+	for p.accepting < wanted {
+		i := slices.IndexFunc(p.lanes, func(l lane) bool { return l.accepting < acceptsPerLane })
 		l := &p.lanes[i]
-		if l.accepting {
-			continue
-		}
 		if l.client == nil {
-			if l.client = p.conn.client; i > 0 && p.q.broker.Client == nil {
+			if l.client = p.conn.client; i > 0 {
 				if l.client, err = p.q.broker.newClient(); err != nil {
 					return err
 				}
@@ -97,7 +110,7 @@ func (p *sessions) accept(free int) (err error) {
 		if !p.conn.spawn(func() { p.acceptAndServe(l, client) }) {
 			return errConnectionLost
 		}
-		l.accepting = true
+		l.accepting++
 		l.users++
 		p.accepting++
 	}
@@ -123,11 +136,10 @@ func (p *sessions) update(change func()) {
 	p.mu.Lock()
 	change()
 	p.mu.Unlock()
-	select {
-	case p.changed <- struct{}{}:
-	default:
-	}
+	p.changed.Raise()
 }
+
+func (p *sessions) addBusy(n int) { p.update(func() { p.busy += n }) }
 
 // full says that no session can be accepted until another gives up its place.
 func (p *sessions) full() bool {
@@ -143,12 +155,12 @@ func (p *sessions) acceptAndServe(l *lane, client *azservicebus.Client) {
 	cancel()
 	if err == nil {
 		p.update(func() {
-			l.accepting = false
+			l.accepting--
 			p.accepting--
 			p.streak++
 			p.busy++
 		})
-		s := &session{SessionReceiver: receiver, lifetime: p.conn.keep(receiver), pool: p, done: make(chan outcome, 1)}
+		s := &session{SessionReceiver: receiver, lifetime: p.conn.keep(receiver), owner: p, done: make(chan outcome, 1)}
 		s.serve()
 		return
 	}
@@ -161,7 +173,8 @@ func (p *sessions) acceptAndServe(l *lane, client *azservicebus.Client) {
 		p.conn.end()
 	}
 	p.update(func() {
-		l.accepting, p.streak = false, 0
+		l.accepting--
+		p.streak = 0
 		if p.accepting--; err != nil {
 			p.failure = err
 		}

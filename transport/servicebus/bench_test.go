@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/busserver"
 	"github.com/drover/drover/transport"
 	"github.com/drover/drover/worker"
@@ -26,23 +27,23 @@ func BenchmarkBacklog(b *testing.B) {
 		{20 * time.Millisecond, 40_000, 0},
 		{100 * time.Millisecond, 10_000, 0},
 		{100 * time.Millisecond, 20_000, 100},
-		{100 * time.Millisecond, 2_000, 2_000},
+		{100 * time.Millisecond, 6_000, 6_000},
 	} {
 		b.Run(fmt.Sprintf("work=%v/sessions=%d", c.work, c.sessions), func(b *testing.B) {
 			r := newRig(b, busserver.Spec{Sessions: c.sessions > 0})
-			defer func() { check(b, r.server.Delete(r.name)) }()
+			defer func() { testkit.Must(b, r.server.Delete(r.name)) }()
 			backlog, body := make([]transport.Message, c.backlog), make([]byte, 256)
 			for i := range backlog {
 				backlog[i] = transport.Message{ID: strconv.Itoa(i), Body: body, Group: strconv.Itoa(i % max(c.sessions, 1))}
 			}
-			check(b, r.server.Send(r.name, backlog...))
+			testkit.Must(b, r.server.Send(r.name, backlog...))
 			broker, proxy := r.proxy()
 			proxy.SetLatency(10 * time.Millisecond)
 
 			w, err := worker.New(worker.Config{Consumers: map[string]worker.Consumer{
 				"bench": {Queue: r.name, Concurrency: worker.Concurrency{Min: handlers, Max: handlers}},
 			}}, worker.WithBroker("bench", broker), worker.WithLogger(slog.New(slog.DiscardHandler)))
-			check(b, err)
+			testkit.Must(b, err)
 			var handled atomic.Int64
 			w.Handle("bench", func(context.Context, *worker.Message) error {
 				time.Sleep(c.work)
@@ -60,7 +61,7 @@ func BenchmarkBacklog(b *testing.B) {
 				b.ReportMetric(100*rate*c.work.Seconds()/handlers, "%limit")
 				b.ReportMetric(float64(r.counts().Released), "released")
 			}()
-			check(b, w.Run(ctx))
+			testkit.Must(b, w.Run(ctx))
 		})
 	}
 }

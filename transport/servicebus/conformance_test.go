@@ -9,6 +9,7 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus/admin"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/busserver"
 	"github.com/drover/drover/transport"
@@ -52,7 +53,7 @@ func createOnTestServer(t *testing.T, _ *Broker, spec busserver.Spec, topic bool
 		return newRig(t, spec).name
 	}
 	name, err := busserver.Shared(t).NewTopic(spec, "ours", "theirs")
-	check(t, err)
+	testkit.Must(t, err)
 	return name + "/subscriptions/ours"
 }
 
@@ -65,28 +66,28 @@ func createOnAzure(t *testing.T, b *Broker, spec busserver.Spec, topic bool) str
 		_, err := b.Admin.CreateQueue(ctx, name, &admin.CreateQueueOptions{Properties: &admin.QueueProperties{
 			LockDuration: &lock, RequiresSession: &spec.Sessions, RequiresDuplicateDetection: &spec.DuplicateDetection,
 		}})
-		check(t, err)
+		testkit.Must(t, err)
 		t.Cleanup(func() { _, _ = b.Admin.DeleteQueue(ctx, name, nil) })
 		return name
 	}
 	_, err := b.Admin.CreateTopic(ctx, name, nil)
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { _, _ = b.Admin.DeleteTopic(ctx, name, nil) })
 	_, err = b.Admin.CreateSubscription(ctx, name, "ours", &admin.CreateSubscriptionOptions{Properties: &admin.SubscriptionProperties{LockDuration: &lock}})
-	check(t, err)
+	testkit.Must(t, err)
 	return name + "/subscriptions/ours"
 }
 
 // publish sends to the topic of a subscription.
 func publish(t *testing.T, b *Broker, path string, messages []transport.Message) {
 	subscription, err := parseEntity(path)
-	check(t, err)
+	testkit.Must(t, err)
 	client, err := b.newClient()
-	check(t, err)
+	testkit.Must(t, err)
 	defer hangUp(client)
 	sender, err := client.NewSender(subscription.name, nil)
-	check(t, err)
+	testkit.Must(t, err)
 	for _, m := range messages {
-		check(t, sender.SendAMQPAnnotatedMessage(t.Context(), new(queue).compose(m), nil))
+		testkit.Must(t, sender.SendAMQPAnnotatedMessage(t.Context(), new(queue).compose(m), nil))
 	}
 }

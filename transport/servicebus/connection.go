@@ -48,8 +48,8 @@ type connection struct {
 	tasks sync.WaitGroup
 
 	// One of these receives.
-	pool     pool
-	sessions sessions
+	pool     *pool
+	sessions *sessions
 
 	sendersMu sync.Mutex // held while a sender attaches
 	senders   sync.Map   // of *sender, by queue
@@ -65,8 +65,7 @@ func (q *queue) newConnection() (*connection, error) {
 	}
 	c := &connection{client: client, timing: q.timing}
 	c.ctx, c.end = context.WithCancel(q.ctx)
-	c.pool = pool{q: q, conn: c}
-	c.sessions = sessions{q: q, conn: c, offers: make(chan *receipt), changed: make(chan struct{}, 1)}
+	c.pool, c.sessions = &pool{q: q, conn: c}, newSessions(q, c)
 	q.connections.Go(func() {
 		<-c.ctx.Done()
 		c.mu.Lock()
@@ -130,7 +129,7 @@ type lifetime struct {
 // keep closes a link when its lifetime, or the connection, ends.
 func (c *connection) keep(link closer) lifetime {
 	ctx, end := context.WithCancel(c.ctx)
-	if !c.spawn(func() { <-ctx.Done(); abandon(link) }) {
+	if !c.spawn(func() { <-ctx.Done(); hangUpOrLeave(link) }) {
 		hangUp(link)
 	}
 	return lifetime{c, ctx, end}
@@ -146,19 +145,16 @@ func (l lifetime) bound(ctx context.Context, timeout time.Duration) (context.Con
 	return ctx, func() { stop(); cancel() }
 }
 
-// abandon is hangUp for a receiver, whose Close ignores its deadline while the
-// SDK hands a message back. Closing the client ends that, so it must not wait.
-func abandon(link closer) {
-	closing, closed := context.WithCancel(context.Background())
-	go func() {
-		defer closed()
-		hangUp(link)
-	}()
-	wait.Sleep(closing, hangUpTimeout)
-}
-
 func hangUp(link closer) {
 	ctx, cancel := context.WithTimeout(context.Background(), hangUpTimeout)
 	defer cancel()
 	_ = link.Close(ctx) // at worst, its locks last until they expire
+}
+
+// hangUpOrLeave is for a receiver, whose Close ignores its deadline while the
+// SDK hands a message back. Closing the client ends that, so it must not wait.
+func hangUpOrLeave(link closer) {
+	ctx, cancel := context.WithTimeout(context.Background(), hangUpTimeout)
+	defer cancel()
+	_ = wait.Do(ctx, func() error { return link.Close(ctx) }) // as in hangUp
 }

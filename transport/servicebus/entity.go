@@ -43,6 +43,14 @@ func (e entity) String() string {
 	return e.name + "/subscriptions/" + e.subscription
 }
 
+// checkAddressable refuses an entity that no message can be sent to alone.
+func (e entity) checkAddressable() error {
+	if e.subscription != "" {
+		return fmt.Errorf("%w: a message for %s would go through its topic, and reach the other subscriptions too", errors.ErrUnsupported, e)
+	}
+	return nil
+}
+
 // mainQueue stands for the entity itself, as opposed to a sub-queue.
 const mainQueue azservicebus.SubQueue = 0
 

@@ -87,3 +87,7 @@ func decoded(call func() ([]*azservicebus.ReceivedMessage, error)) (messages []*
 	}()
 	return call()
 }
+
+func (q *queue) logUndecodable(cause error) {
+	q.logger.Error("a message cannot be received; Service Bus will dead-letter it at its MaxDeliveryCount", "error", cause)
+}

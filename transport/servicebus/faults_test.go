@@ -35,14 +35,14 @@ func TestThrottledAckIsNeverTakenForDone(t *testing.T) {
 	eachKind(t, func(t *testing.T, r *rig) {
 		r.send("group", "a")
 		d := r.expect(r.open(), "a")
-		check(t, r.server.Throttle(r.name, 1000))
+		testkit.Must(t, r.server.Throttle(r.name, 1000))
 		for range 2 {
 			if err := d.Ack(r.ctx); err == nil || errors.Is(err, transport.ErrLeaseLost) {
 				t.Fatalf("a throttled Ack gave %v", err)
 			}
 		}
-		check(t, r.server.Throttle(r.name, 0))
-		check(t, d.Ack(r.ctx))
+		testkit.Must(t, r.server.Throttle(r.name, 0))
+		testkit.Must(t, d.Ack(r.ctx))
 		if c := r.counts(); c.Completed != 1 || c.Locked != 0 {
 			t.Errorf("after Ack the queue has %+v", c)
 		}
@@ -54,11 +54,11 @@ func TestThrottledCopyKeepsTheOriginal(t *testing.T) {
 	r := newRig(t, busserver.Spec{})
 	r.send("", "a")
 	d := r.expect(r.open(), "a")
-	check(t, r.server.Throttle(r.name, 1))
+	testkit.Must(t, r.server.Throttle(r.name, 1))
 	if err := d.Retry(r.ctx, time.Hour, transport.History{}); err == nil || errors.Is(err, errors.ErrUnsupported) || r.counts().Locked != 1 {
 		t.Fatalf("a throttled Retry gave %v and left %+v", err, r.counts())
 	}
-	check(t, d.Retry(r.ctx, time.Hour, transport.History{}))
+	testkit.Must(t, d.Retry(r.ctx, time.Hour, transport.History{}))
 	if c := r.counts(); c.Scheduled != 1 || c.Locked != 0 {
 		t.Errorf("after Retry the queue has %+v", c)
 	}
@@ -69,9 +69,9 @@ func TestAckOfRevokedLock(t *testing.T) {
 		q := r.open()
 		r.send("group", "a")
 		d := r.expect(q, "a")
-		check(t, r.server.RevokeLocks(r.name))
+		testkit.Must(t, r.server.RevokeLocks(r.name))
 		wantLost(t, "Ack", d.Ack(r.ctx))
-		check(t, r.expect(q, "a").Ack(r.ctx))
+		testkit.Must(t, r.expect(q, "a").Ack(r.ctx))
 	})
 }
 
@@ -93,15 +93,15 @@ func TestDroppedLinksAndConnections(t *testing.T) {
 		for _, drop := range []func(string) error{r.server.DropLinks, r.server.DropConnections} {
 			r.send("group", "a")
 			stale := r.expect(q, "a")
-			check(t, drop(r.name))
+			testkit.Must(t, drop(r.name))
 			d := r.expect(q, "a")
 			testkit.Eventually(t, "Lost", stale.Lost)
 			wantLost(t, "Ack", stale.Ack(r.ctx))
 			if q.info.Retry == transport.RetryByCopy {
-				check(t, d.Retry(r.ctx, 0, transport.History{}))
+				testkit.Must(t, d.Retry(r.ctx, 0, transport.History{}))
 				d = r.expect(q, "a")
 			}
-			check(t, d.Ack(r.ctx))
+			testkit.Must(t, d.Ack(r.ctx))
 		}
 		testkit.Eventually(t, "an empty queue", func() bool { c := r.counts(); return c.Ready+c.Locked == 0 })
 	})
@@ -113,10 +113,10 @@ func TestForgottenLinkIsReplaced(t *testing.T) {
 		b.timing = &timing{silence: time.Second, attach: patience, turn: patience}
 		q := r.openWith(b, transport.Options{})
 		r.send("group", "a")
-		check(t, r.expect(q, "a").Ack(r.ctx))
-		check(t, r.server.ForgetLinks(r.name))
+		testkit.Must(t, r.expect(q, "a").Ack(r.ctx))
+		testkit.Must(t, r.server.ForgetLinks(r.name))
 		r.send("group", "b")
-		check(t, r.take(q, 1)[0].Ack(r.ctx))
+		testkit.Must(t, r.take(q, 1)[0].Ack(r.ctx))
 	})
 }
 
@@ -130,9 +130,9 @@ func TestReplacingAQuietLinkKeepsItsLocks(t *testing.T) {
 	d := r.expect(q, "a")
 	for range 3 {
 		_, err := q.Receive(r.ctx, 1)
-		check(t, err)
+		testkit.Must(t, err)
 	}
-	check(t, d.Ack(r.ctx))
+	testkit.Must(t, d.Ack(r.ctx))
 	testkit.Eventually(t, "the old links to close", func() bool { return r.counts().Links == 1 })
 }
 
@@ -148,7 +148,7 @@ func TestAnOldLinkIsReplacedAndKeepsItsLocks(t *testing.T) {
 	if r.expect(q, "b").Receipt.(*receipt).holder == holder(old) {
 		t.Error("the old link still receives")
 	}
-	check(t, d.Ack(r.ctx))
+	testkit.Must(t, d.Ack(r.ctx))
 }
 
 func TestOneDeadLinkSparesTheOthersLocks(t *testing.T) {
@@ -157,13 +157,13 @@ func TestOneDeadLinkSparesTheOthersLocks(t *testing.T) {
 	q := r.open()
 	r.send("", "a")
 	d := r.expect(q, "a")
-	pool := &q.conn.pool
-	check(t, pool.grow(r.ctx))
+	pool := q.conn.pool
+	testkit.Must(t, pool.grow(r.ctx))
 	hangUp(pool.idle[1].Receiver)
 	if _, err := q.Receive(r.ctx, 1); err == nil {
 		t.Fatal("a closed link received")
 	}
-	check(t, d.Ack(r.ctx))
+	testkit.Must(t, d.Ack(r.ctx))
 }
 
 func TestASessionWaitsForASlowFirstMessage(t *testing.T) {
@@ -174,8 +174,8 @@ func TestASessionWaitsForASlowFirstMessage(t *testing.T) {
 	r.send("group", "a")
 	proxy.SetLatency(200 * time.Millisecond)
 	_, err := q.Receive(r.ctx, 1) // only a probe
-	check(t, err)
-	check(t, q.conn.sessions.accept(1))
+	testkit.Must(t, err)
+	testkit.Must(t, q.conn.sessions.accept(1))
 	testkit.Eventually(t, "the session to be granted", func() bool { return r.counts().Sessions == 1 })
 	proxy.SetLatency(2 * sessionIdle)
 	defer proxy.SetLatency(0)
@@ -201,7 +201,7 @@ func TestSilentBrokerIsAnOutage(t *testing.T) {
 		if r.ctx.Err() != nil || errors.Is(err, transport.ErrSetup) || !stale.Lost() {
 			t.Fatalf("Receive gave %v, and Lost is %t", err, stale.Lost())
 		}
-		check(t, r.expect(q, "a").Ack(r.ctx))
+		testkit.Must(t, r.expect(q, "a").Ack(r.ctx))
 	})
 }
 
@@ -227,7 +227,7 @@ func TestSilenceWhileTheSDKHandsAMessageBack(t *testing.T) {
 	b.timing = &timing{silence: 5 * time.Second, attach: 2 * time.Second, turn: patience}
 	q := r.openWith(b, transport.Options{})
 	r.send("", "a")
-	check(t, r.take(q, 1)[0].Ack(r.ctx))
+	testkit.Must(t, r.take(q, 1)[0].Ack(r.ctx))
 	ctx, cancel := context.WithTimeout(r.ctx, 200*time.Millisecond)
 	defer cancel()
 	_, _ = q.Receive(ctx, 20) // only to leave credit unused
@@ -254,7 +254,7 @@ func TestUnusedCreditStrandsNothing(t *testing.T) {
 	r := newRig(t, busserver.Spec{})
 	q := r.open()
 	_, err := q.Receive(r.ctx, 1)
-	check(t, err)
+	testkit.Must(t, err)
 	ctx, cancel := context.WithTimeout(r.ctx, 200*time.Millisecond)
 	defer cancel()
 	if _, err := q.Receive(ctx, 20); !errors.Is(err, context.DeadlineExceeded) {

@@ -11,6 +11,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 	"go.uber.org/goleak"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/busserver"
 	"github.com/drover/drover/transport"
@@ -29,13 +30,6 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // rig is one queue on the test server.
 type rig struct {
 	testing.TB
@@ -48,7 +42,7 @@ func newRig(t testing.TB, spec busserver.Spec) *rig {
 	t.Helper()
 	server := busserver.Shared(t)
 	name, err := server.NewQueue(spec)
-	check(t, err)
+	testkit.Must(t, err)
 	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
 	t.Cleanup(cancel)
 	return &rig{TB: t, server: server, name: name, ctx: ctx}
@@ -57,7 +51,7 @@ func newRig(t testing.TB, spec busserver.Spec) *rig {
 func newBroker(t testing.TB, url string) *Broker {
 	t.Helper()
 	b, err := transport.FromURL(url)
-	check(t, err)
+	testkit.Must(t, err)
 	return b.(*Broker)
 }
 
@@ -70,8 +64,8 @@ func (r *rig) openWith(b *Broker, opts transport.Options) *queue {
 	r.Helper()
 	opts.Queue = r.name
 	q, err := b.Open(r.ctx, opts)
-	check(r, err)
-	r.Cleanup(func() { check(r, q.Close(context.Background())) })
+	testkit.Must(r, err)
+	r.Cleanup(func() { testkit.Must(r, q.Close(context.Background())) })
 	return q.(*queue)
 }
 
@@ -79,7 +73,7 @@ func (r *rig) openWith(b *Broker, opts transport.Options) *queue {
 func (r *rig) proxy() (*Broker, *testserver.Proxy) {
 	r.Helper()
 	proxy, err := testserver.NewProxy(r.server.Addr())
-	check(r, err)
+	testkit.Must(r, err)
 	r.Cleanup(proxy.Close)
 	return newBroker(r, busserver.ConnectionString(proxy.Addr(), busserver.Manage)), proxy
 }
@@ -91,26 +85,26 @@ func (r *rig) send(group string, ids ...string) {
 	for i, id := range ids {
 		messages[i] = transport.Message{ID: id, Body: []byte(id), Group: group}
 	}
-	check(r, r.server.Send(r.name, messages...))
+	testkit.Must(r, r.server.Send(r.name, messages...))
 }
 
 // sendRaw sends as any AMQP producer might.
 func (r *rig) sendRaw(messages ...*azservicebus.AMQPAnnotatedMessage) {
 	r.Helper()
 	client, err := azservicebus.NewClientFromConnectionString(r.server.URL(), nil)
-	check(r, err)
+	testkit.Must(r, err)
 	defer hangUp(client)
 	sender, err := client.NewSender(r.name, nil)
-	check(r, err)
+	testkit.Must(r, err)
 	for _, m := range messages {
-		check(r, sender.SendAMQPAnnotatedMessage(r.ctx, m, nil))
+		testkit.Must(r, sender.SendAMQPAnnotatedMessage(r.ctx, m, nil))
 	}
 }
 
 func (r *rig) counts() busserver.Counts {
 	r.Helper()
 	counts, err := r.server.Counts(r.name)
-	check(r, err)
+	testkit.Must(r, err)
 	return counts
 }
 
@@ -119,7 +113,7 @@ func (r *rig) take(q *queue, n int) (held []*transport.Delivery) {
 	r.Helper()
 	for len(held) < n {
 		more, err := q.Receive(r.ctx, n-len(held))
-		check(r, err)
+		testkit.Must(r, err)
 		held = append(held, more...)
 	}
 	return held
@@ -145,7 +139,7 @@ func (r *rig) expect(q *queue, id string) *transport.Delivery {
 // letters returns the dead letters.
 func (r *rig) letters(q *queue) (letters []transport.DeadLetter) {
 	r.Helper()
-	check(r, q.Sweep(r.ctx, transport.Sweep{Choose: func(l transport.DeadLetter) (bool, error) {
+	testkit.Must(r, q.Sweep(r.ctx, transport.Sweep{Choose: func(l transport.DeadLetter) (bool, error) {
 		letters = append(letters, l)
 		return false, nil
 	}}))

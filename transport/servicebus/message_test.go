@@ -51,10 +51,10 @@ func TestEveryBodySurvivesRetryAndRedrive(t *testing.T) {
 			}
 			return d
 		}
-		check(t, next().Retry(r.ctx, 0, transport.History{}))
-		check(t, next().DeadLetter(r.ctx, transport.Failure{Reason: "unreadable"}))
-		check(t, q.Sweep(r.ctx, transport.Sweep{Action: transport.Redrive, Choose: all}))
-		check(t, next().Ack(r.ctx))
+		testkit.Must(t, next().Retry(r.ctx, 0, transport.History{}))
+		testkit.Must(t, next().DeadLetter(r.ctx, transport.Failure{Reason: "unreadable"}))
+		testkit.Must(t, q.Sweep(r.ctx, transport.Sweep{Action: transport.Redrive, Choose: all}))
+		testkit.Must(t, next().Ack(r.ctx))
 	}
 }
 
@@ -76,7 +76,7 @@ func TestCopyKeepsPropertiesAndDropsTimeToLive(t *testing.T) {
 	first := r.expect(q, id)
 	want := native(first).ApplicationProperties
 	want["drover-id"], want["drover-history"] = id, "failures=1 losses=0 deferred=0 due=0"
-	check(t, first.Retry(r.ctx, 0, transport.History{Failures: 1}))
+	testkit.Must(t, first.Retry(r.ctx, 0, transport.History{Failures: 1}))
 
 	d := r.expect(q, id)
 	got := native(d)
@@ -116,8 +116,8 @@ func TestFullMessageIsStillSettled(t *testing.T) {
 	if err := d.Retry(r.ctx, 0, h); !errors.Is(err, errors.ErrUnsupported) {
 		t.Fatalf("a copy with no room for its History gave %v", err)
 	}
-	check(t, d.Release(r.ctx, h))
-	check(t, r.expect(q, "full").DeadLetter(r.ctx, transport.Failure{Reason: "exhausted", Error: strings.Repeat("é", 1024)}))
+	testkit.Must(t, d.Release(r.ctx, h))
+	testkit.Must(t, r.expect(q, "full").DeadLetter(r.ctx, transport.Failure{Reason: "exhausted", Error: strings.Repeat("é", 1024)}))
 	if letters := r.letters(q); len(letters) != 1 || letters[0].Failure.Reason != "exhausted" || letters[0].Headers["a"] != filler {
 		t.Errorf("there are %d dead letters, or one has changed", len(letters))
 	}
@@ -154,9 +154,9 @@ func TestSendSplitsBatches(t *testing.T) {
 	for _, id := range ids {
 		messages = append(messages, transport.Message{ID: id, Body: make([]byte, 100<<10)})
 	}
-	check(t, q.Send(r.ctx, messages...))
+	testkit.Must(t, q.Send(r.ctx, messages...))
 	for _, id := range ids {
-		check(t, r.expect(q, id).Ack(r.ctx))
+		testkit.Must(t, r.expect(q, id).Ack(r.ctx))
 	}
 	if err := q.Send(r.ctx, transport.Message{Body: make([]byte, 300<<10)}); !errors.Is(err, azservicebus.ErrMessageTooLarge) {
 		t.Errorf("a message over the limit gave %v", err)

@@ -54,7 +54,7 @@ func TestSetupMistakesNameTheirRemedy(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, busserver.Spec{})
 	topic, err := r.server.NewTopic(busserver.Spec{}, "ours")
-	check(t, err)
+	testkit.Must(t, err)
 	url := r.server.URL()
 	for _, c := range []struct {
 		url    string
@@ -74,8 +74,9 @@ func TestSetupMistakesNameTheirRemedy(t *testing.T) {
 		{url, transport.Options{Queue: r.name, DeadLetter: r.name}, "another queue"},
 	} {
 		_, err := newBroker(t, c.url).Open(r.ctx, c.opts)
-		if !errors.Is(err, transport.ErrSetup) || !strings.Contains(err.Error(), c.remedy) || strings.Contains(err.Error(), "secret") {
-			t.Errorf("%+v gave %v, want ErrSetup with %q", c.opts, err, c.remedy)
+		testkit.Mentions(t, err, c.remedy)
+		if !errors.Is(err, transport.ErrSetup) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%+v gave %v, want ErrSetup without the key", c.opts, err)
 		}
 	}
 }
@@ -85,7 +86,7 @@ func TestOutagesAtOpenAreNotSetup(t *testing.T) {
 	r := newRig(t, busserver.Spec{})
 	refusing, proxy := r.proxy()
 	proxy.Refuse(true)
-	check(t, r.server.Throttle(r.name, 1))
+	testkit.Must(t, r.server.Throttle(r.name, 1))
 	for _, b := range []*Broker{refusing, newBroker(t, r.server.URL())} {
 		if _, err := b.Open(r.ctx, transport.Options{Queue: r.name}); err == nil || errors.Is(err, transport.ErrSetup) {
 			t.Errorf("Open gave %v, want an outage", err)
@@ -128,11 +129,11 @@ func TestListenOnly(t *testing.T) {
 		if err := d.Retry(r.ctx, time.Second, h); !errors.Is(err, errors.ErrUnsupported) {
 			t.Errorf("Retry gave %v", err)
 		}
-		check(t, d.Release(r.ctx, h))
+		testkit.Must(t, d.Release(r.ctx, h))
 		if d = r.expect(q, "a"); d.History != h {
 			t.Errorf("History is %v after a Release with %v", d.History, h)
 		}
-		check(t, d.DeadLetter(r.ctx, transport.Failure{Reason: "exhausted"}))
+		testkit.Must(t, d.DeadLetter(r.ctx, transport.Failure{Reason: "exhausted"}))
 		err := q.Sweep(r.ctx, transport.Sweep{Action: transport.Redrive, Choose: all})
 		if !errors.Is(err, errors.ErrUnsupported) || len(r.letters(q)) != 1 {
 			t.Errorf("a redrive without the Send right gave %v and left %v", err, r.letters(q))
@@ -147,8 +148,8 @@ func TestDepth(t *testing.T) {
 	q := r.openWith(b, transport.Options{})
 	r.send("", "a", "b", "c", "d")
 	held := r.take(q, 3)
-	check(t, held[0].Retry(r.ctx, time.Hour, transport.History{}))
-	check(t, held[1].DeadLetter(r.ctx, transport.Failure{Reason: "permanent"}))
+	testkit.Must(t, held[0].Retry(r.ctx, time.Hour, transport.History{}))
+	testkit.Must(t, held[1].DeadLetter(r.ctx, transport.Failure{Reason: "permanent"}))
 	want := transport.Depth{Ready: 2, InFlight: transport.Unknown, Delayed: 1, Dead: 1}
 	if got, err := q.Depth(r.ctx); got != want || err != nil {
 		t.Errorf("Depth is %+v, %v; want %+v", got, err, want)
@@ -176,12 +177,12 @@ func TestEntraID(t *testing.T) {
 		}
 		management.PerCallPolicies = []policy.Policy{plainHTTP{}}
 		b, err := fromCredential(r.server.Addr(), fakeCredential{err}, messaging, management)
-		check(t, err)
+		testkit.Must(t, err)
 		return b
 	}
 	q := r.openWith(signIn(nil), transport.Options{})
 	r.send("", "a")
-	check(t, r.expect(q, "a").Ack(r.ctx))
+	testkit.Must(t, r.expect(q, "a").Ack(r.ctx))
 	if limit := q.Info().ReceiveLimit; limit != 4 {
 		t.Errorf("ReceiveLimit is %d, so the admin API refused the token", limit)
 	}
@@ -205,15 +206,15 @@ func TestOwnClientRecoversAndStaysOpen(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, busserver.Spec{})
 	client, err := azservicebus.NewClientFromConnectionString(r.server.URL(), clientOptions())
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { hangUp(client) })
 	b := &Broker{Namespace: r.server.Addr(), Client: client}
 	for _, id := range []string{"a", "b"} {
 		q := r.openWith(b, transport.Options{})
-		check(t, r.server.DropConnections(r.name))
+		testkit.Must(t, r.server.DropConnections(r.name))
 		r.send("", id)
-		check(t, r.expect(q, id).Ack(r.ctx))
-		check(t, q.Close(r.ctx))
+		testkit.Must(t, r.expect(q, id).Ack(r.ctx))
+		testkit.Must(t, q.Close(r.ctx))
 	}
 	testkit.Eventually(t, "the links to close", func() bool { return r.counts().Links == 0 })
 	if _, err := b.Open(r.ctx, transport.Options{Queue: testserver.Name(), Create: true}); !errors.Is(err, transport.ErrSetup) {

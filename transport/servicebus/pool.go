@@ -54,6 +54,20 @@ type link struct {
 	renewed atomic.Bool
 }
 
+// attachLink gives a new link to its first user, even if ctx has ended by then.
+func (c *connection) attachLink(ctx context.Context, e entity, sub azservicebus.SubQueue, use func(*link)) error {
+	return c.attach(ctx, func(ctx context.Context) error {
+		receiver, err := e.attach(ctx, c.client, sub)
+		if err != nil {
+			return err
+		}
+		l := &link{Receiver: receiver, lifetime: c.keep(receiver), born: time.Now(), heard: time.Now()}
+		l.users.Store(1)
+		use(l)
+		return nil
+	})
+}
+
 func (l *link) renew(ctx context.Context, m *azservicebus.ReceivedMessage) (time.Time, error) {
 	l.renewed.Store(true)
 	renewed := *m // the SDK writes to it without a lock
@@ -69,18 +83,19 @@ func (l *link) letGo(outcome) {
 	}
 }
 
+// retire lets go of a link that will receive no more. A delivery that is never
+// settled cannot keep it open past its lock.
+func (l *link) retire() {
+	l.letGo(settled)
+	for l.renewed.Store(true); l.renewed.Swap(false) && !l.ended(); {
+		wait.Sleep(l.ctx, maxLock)
+	}
+	l.end()
+}
+
 // grow attaches one more link.
 func (p *pool) grow(ctx context.Context) error {
-	return p.conn.attach(ctx, func(ctx context.Context) error {
-		receiver, err := p.q.entity.attach(ctx, p.conn.client, mainQueue)
-		if err != nil {
-			return err
-		}
-		l := &link{Receiver: receiver, lifetime: p.conn.keep(receiver), born: time.Now(), heard: time.Now()}
-		l.users.Store(1)
-		p.put(l)
-		return nil
-	})
+	return p.conn.attachLink(ctx, p.q.entity, mainQueue, p.put)
 }
 
 func (p *pool) put(l *link) {
@@ -115,16 +130,6 @@ func (p *pool) pop() *link {
 	return nil
 }
 
-// retire lets go of a link that will receive no more. A delivery that is never
-// settled cannot keep it open past its lock.
-func (l *link) retire() {
-	l.letGo(settled)
-	for l.renewed.Store(true); l.renewed.Swap(false) && !l.ended(); {
-		wait.Sleep(l.ctx, maxLock)
-	}
-	l.end()
-}
-
 func (p *pool) probe(ctx context.Context) error {
 	l, err := p.take(ctx)
 	if err != nil {
@@ -156,9 +161,9 @@ func (p *pool) receive(ctx context.Context, limit int) ([]*transport.Delivery, e
 	if p.singly() {
 		limit = 1
 	}
-	wait, cancel := l.bound(ctx, p.conn.timing.silence-time.Since(l.heard))
+	request, cancel := l.bound(ctx, p.conn.timing.silence-time.Since(l.heard))
 	defer cancel()
-	messages, err := p.fetch(wait, l, limit, options)
+	messages, err := p.fetch(request, l, limit, options)
 	// One message that fills a request for one is no sign of a backlog.
 	p.backlog.Store(len(messages) == limit && limit > 1)
 	switch {
@@ -166,11 +171,11 @@ func (p *pool) receive(ctx context.Context, limit int) ([]*transport.Delivery, e
 		l.heard = time.Now()
 		return p.deliver(ctx, l, messages), nil
 	case errors.Is(err, errUndecodable):
-		p.quarantine(ctx, l, err)
+		p.quarantine(l, err)
 		return nil, nil
 	case l.ended():
 		return nil, errConnectionLost
-	case wait.Err() != nil:
+	case request.Err() != nil:
 		return nil, ctx.Err()
 	case err == nil: // how the SDK reports a dead link
 		err = errConnectionLost
@@ -227,8 +232,8 @@ func (p *pool) deliver(ctx context.Context, l *link, messages []*azservicebus.Re
 // can be settled, so its locks are left to expire, which counts a delivery.
 // From then on messages come singly, so that only the culprit's count goes on
 // rising, until the broker dead-letters it.
-func (p *pool) quarantine(ctx context.Context, l *link, cause error) {
-	p.q.logger.ErrorContext(ctx, "a message cannot be received; Service Bus will dead-letter it at its MaxDeliveryCount", "error", cause)
+func (p *pool) quarantine(l *link, cause error) {
+	p.q.logUndecodable(cause)
 	p.mu.Lock()
 	p.singlyUntil = time.Now().Add(2 * maxLock)
 	p.mu.Unlock()

@@ -97,8 +97,8 @@ func (q *queue) send(ctx context.Context, to string, m *azservicebus.AMQPAnnotat
 
 // Send implements [transport.Sender].
 func (q *queue) Send(ctx context.Context, messages ...transport.Message) error {
-	if q.entity.subscription != "" {
-		return fmt.Errorf("%w: a message for %s would go through its topic, and reach the other subscriptions too", errors.ErrUnsupported, q.entity)
+	if err := q.entity.checkAddressable(); err != nil {
+		return err
 	}
 	for i, m := range messages {
 		if q.info.Grouped && m.Group == "" {

@@ -24,8 +24,8 @@ const (
 type session struct {
 	*azservicebus.SessionReceiver
 	lifetime
-	pool *sessions
-	done chan outcome // of the delivery that is out
+	owner *sessions
+	done  chan outcome // of the delivery that is out
 
 	mu      sync.Mutex
 	expires time.Time
@@ -40,33 +40,33 @@ type fetched struct {
 // serve gives out the session's messages until it is idle, lost, or has had its turn.
 func (s *session) serve() {
 	defer s.end()
-	s.locked(renewedExpiry(s.LockedUntil()))
-	turnOver := time.Now().Add(s.pool.conn.timing.turn)
+	s.setLease(renewedExpiry(s.LockedUntil()))
+	turnOver := time.Now().Add(s.conn.timing.turn)
 	next := s.fetch()
 	// A session is only granted if it has a message, however long that takes to arrive.
-	arrived := s.await(next, s.pool.conn.timing.silence)
+	arrived := s.await(next, s.conn.timing.silence)
 	for arrived.message != nil {
 		next = s.fetch() // overlaps with the handler
 		if !s.handOut(arrived.message) {
 			break
 		}
-		if time.Now().After(turnOver) && s.pool.full() {
-			s.pool.update(func() { s.pool.busy-- })
+		if time.Now().After(turnOver) && s.owner.full() {
+			s.owner.addBusy(-1)
 			wait.Sleep(s.ctx, sessionLinger)
 			return
 		}
 		select {
 		case arrived = <-next:
 		default:
-			s.pool.update(func() { s.pool.busy-- })
+			s.owner.addBusy(-1)
 			arrived = s.await(next, sessionIdle)
-			s.pool.update(func() { s.pool.busy++ })
+			s.owner.addBusy(1)
 		}
 	}
-	s.pool.update(func() { s.pool.busy-- })
+	s.owner.addBusy(-1)
 	if errors.Is(arrived.err, errUndecodable) {
-		s.pool.q.logger.Error("a message cannot be received; Service Bus will dead-letter it at its MaxDeliveryCount", "error", arrived.err)
-		s.outcome() // closing the session would not count the delivery; expiry does
+		s.owner.q.logUndecodable(arrived.err)
+		s.awaitOutcome() // closing the session would not count the delivery; expiry does
 	}
 }
 
@@ -74,7 +74,7 @@ func (s *session) serve() {
 // kept. So no credit is left over, and the SDK hands nothing back out of order.
 func (s *session) fetch() <-chan fetched {
 	result := make(chan fetched, 1)
-	s.pool.conn.spawn(func() {
+	s.conn.spawn(func() {
 		messages, err := decoded(func() ([]*azservicebus.ReceivedMessage, error) { return s.ReceiveMessages(s.ctx, 1, nil) })
 		switch {
 		case len(messages) > 0:
@@ -99,7 +99,7 @@ func (s *session) await(next <-chan fetched, patience time.Duration) (arrived fe
 
 // handOut gives a message to Receive, and reports whether the session may go on after it.
 func (s *session) handOut(m *azservicebus.ReceivedMessage) bool {
-	expires, span := s.lock()
+	expires, span := s.lease()
 	// Short handlers never need a renewal of their own, but they use the lock up.
 	if time.Until(expires) < span*3/4 {
 		ctx, cancel := s.bound(s.ctx, replyTimeout)
@@ -110,22 +110,22 @@ func (s *session) handOut(m *azservicebus.ReceivedMessage) bool {
 		}
 	}
 	select {
-	case s.pool.offers <- s.pool.q.newReceipt(s, s.lifetime, m, expires):
+	case s.owner.offers <- s.owner.q.newReceipt(s, s.lifetime, m, expires):
 	case <-time.After(min(sessionIdle, span/4)):
 		return false
 	case <-s.ctx.Done():
 		return false
 	}
-	defer s.pool.held.Add(-1)
-	return s.outcome() == settled
+	defer s.owner.held.Add(-1)
+	return s.awaitOutcome() == settled
 }
 
-// outcome waits for the delivery that is out, or until the lock is well past its end.
-func (s *session) outcome() outcome {
+// awaitOutcome waits for the delivery that is out, or until the lock is well past its end.
+func (s *session) awaitOutcome() outcome {
 	for {
-		expires, span := s.lock()
-		wait := time.Until(expires) + span/2
-		if wait <= 0 {
+		expires, span := s.lease()
+		left := time.Until(expires) + span/2
+		if left <= 0 {
 			return lost
 		}
 		select {
@@ -133,7 +133,7 @@ func (s *session) outcome() outcome {
 			return o
 		case <-s.ctx.Done():
 			return lost
-		case <-time.After(wait):
+		case <-time.After(left):
 		}
 	}
 }
@@ -150,17 +150,17 @@ func (s *session) renew(ctx context.Context, _ *azservicebus.ReceivedMessage) (t
 		return time.Time{}, err
 	}
 	expires := renewedExpiry(s.LockedUntil())
-	s.locked(expires)
+	s.setLease(expires)
 	return expires, nil
 }
 
-func (s *session) locked(expires time.Time) {
+func (s *session) setLease(expires time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.expires, s.span = expires, time.Until(expires)
 }
 
-func (s *session) lock() (expires time.Time, span time.Duration) {
+func (s *session) lease() (expires time.Time, span time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.expires, s.span

@@ -56,9 +56,9 @@ func TestReleaseDoesNotChargeTheNextMessage(t *testing.T) {
 	r.send("group", "1", "2")
 	q := r.open()
 	for range 3 {
-		check(t, r.expect(q, "1").Release(r.ctx, transport.History{}))
+		testkit.Must(t, r.expect(q, "1").Release(r.ctx, transport.History{}))
 	}
-	check(t, r.expect(q, "1").Ack(r.ctx))
+	testkit.Must(t, r.expect(q, "1").Ack(r.ctx))
 	if d := r.expect(q, "2"); d.Receives != 1 {
 		t.Errorf("the next message has %d receives", d.Receives)
 	}
@@ -71,14 +71,14 @@ func TestRevokedSessionIsAcceptedAgain(t *testing.T) {
 	r.send("group", ids...)
 	q := r.open()
 	d := r.expect(q, ids[0])
-	check(t, r.server.RevokeLocks(r.name))
+	testkit.Must(t, r.server.RevokeLocks(r.name))
 	_, err := d.Extend(r.ctx)
 	wantLost(t, "Extend", err)
 	if !d.Lost() {
 		t.Error("Lost is false of a session that was revoked")
 	}
 	for _, id := range ids {
-		check(t, r.expect(q, id).Ack(r.ctx))
+		testkit.Must(t, r.expect(q, id).Ack(r.ctx))
 	}
 }
 
@@ -91,7 +91,7 @@ func TestShortHandlersKeepTheSessionLock(t *testing.T) {
 	for _, id := range ids {
 		d := r.expect(q, id)
 		time.Sleep(100 * time.Millisecond)
-		check(t, d.Ack(r.ctx))
+		testkit.Must(t, d.Ack(r.ctx))
 	}
 	if r.counts().Renewals == 0 {
 		t.Error("the session outlasted its lock with no renewal")
@@ -109,7 +109,7 @@ func TestSessionsFollowDemand(t *testing.T) {
 		t.Errorf("%d sessions are locked for 3 deliveries", locked)
 	}
 	for _, d := range held {
-		check(t, d.Ack(r.ctx))
+		testkit.Must(t, d.Ack(r.ctx))
 	}
 	testkit.Eventually(t, "the sessions to be let go", func() bool { return r.counts().Sessions == 0 })
 }
@@ -118,7 +118,7 @@ func TestIdleSessionIsReleased(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, busserver.Spec{Sessions: true})
 	r.send("group", "a")
-	check(t, r.expect(r.open(), "a").Ack(r.ctx))
+	testkit.Must(t, r.expect(r.open(), "a").Ack(r.ctx))
 	testkit.Eventually(t, "the session to be let go", func() bool { return r.counts().Sessions == 0 })
 }
 
@@ -138,7 +138,7 @@ func TestBusySessionGivesWay(t *testing.T) {
 			return
 		}
 		time.Sleep(20 * time.Millisecond) // the next message is fetched by now, so the session never idles
-		check(t, d.Ack(r.ctx))
+		testkit.Must(t, d.Ack(r.ctx))
 		time.Sleep(5 * time.Millisecond)
 	}
 	t.Error("the quiet session starved")
@@ -157,7 +157,36 @@ func TestExtraConnectionsCloseWithTheirSessions(t *testing.T) {
 		t.Errorf("the sessions were accepted over %d connections", n)
 	}
 	for _, d := range held {
-		check(t, d.Ack(r.ctx))
+		testkit.Must(t, d.Ack(r.ctx))
 	}
 	testkit.Eventually(t, "one connection", func() bool { return proxy.Connections() == 1 })
+}
+
+func TestManyAcceptsAreUnderWayAtOnce(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, busserver.Spec{Sessions: true})
+	proxied, proxy := r.proxy()
+	client, err := proxied.newClient()
+	testkit.Must(t, err)
+	t.Cleanup(func() { hangUp(client) })
+	for _, c := range []struct {
+		broker               *Broker
+		accepts, connections int
+	}{
+		{proxied, 64, 32},
+		{&Broker{Namespace: proxied.Namespace, Client: client}, 2, 1},
+	} {
+		q := r.openWith(c.broker, transport.Options{})
+		p := q.conn.sessions
+		p.update(func() { p.streak = 1000 }) // as under a backlog
+		testkit.Must(t, p.accept(1000))
+		p.update(func() {
+			if p.accepting != c.accepts {
+				t.Errorf("%d accepts are under way, want %d", p.accepting, c.accepts)
+			}
+		})
+		testkit.Eventually(t, "the connections", func() bool { return proxy.Connections() == c.connections })
+		testkit.Must(t, q.Close(r.ctx))
+		testkit.Eventually(t, "the extra connections to close", func() bool { return proxy.Connections() <= 1 })
+	}
 }

@@ -1,6 +1,7 @@
 package servicebus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/drover/drover/transport"
 )
@@ -34,8 +34,8 @@ func (q *queue) Sweep(ctx context.Context, spec transport.Sweep) error {
 		return err
 	}
 	if spec.Action == transport.Redrive {
-		if q.entity.subscription != "" {
-			return fmt.Errorf("%w: a redrive to %s would go through its topic, and reach the other subscriptions too", errors.ErrUnsupported, q.entity)
+		if err := q.entity.checkAddressable(); err != nil {
+			return err
 		}
 		if err := q.withSender(ctx, q.entity.name, func(context.Context, *sender) error { return nil }); err != nil {
 			return err
@@ -83,15 +83,9 @@ type sweep struct {
 }
 
 func (s *sweep) begin(ctx, life context.Context, c *connection) error {
-	err := c.attach(ctx, func(ctx context.Context) error {
-		receiver, err := s.entity.attach(ctx, c.client, s.sub)
-		if err != nil {
-			return err
-		}
-		s.link = &link{Receiver: receiver, lifetime: c.keep(receiver)}
-		s.link.users.Store(1)
-		context.AfterFunc(life, s.link.end)
-		return nil
+	err := c.attachLink(ctx, s.entity, s.sub, func(l *link) {
+		s.link = l
+		context.AfterFunc(life, l.end)
 	})
 	if err != nil {
 		return err
@@ -225,36 +219,46 @@ func (s *sweep) list(ctx context.Context) error {
 	return err
 }
 
-// page receives some letters and deals with the chosen ones. The rest are left
-// locked, since one that is handed back would be the next to arrive.
-func (s *sweep) page(ctx context.Context) error {
-	wait, cancel := s.link.bound(ctx, sweepQuiet)
+// receive locks some letters. When none comes, it drops those that have gone.
+func (s *sweep) receive(ctx context.Context) ([]*azservicebus.ReceivedMessage, error) {
+	request, cancel := s.link.bound(ctx, sweepQuiet)
 	defer cancel()
 	messages, err := decoded(func() ([]*azservicebus.ReceivedMessage, error) {
-		return s.link.ReceiveMessages(wait, min(sweepPage, len(s.pending)), nil)
+		return s.link.ReceiveMessages(request, min(sweepPage, len(s.pending)), nil)
 	})
 	switch {
 	case ctx.Err() != nil:
-		return ctx.Err()
+		return nil, ctx.Err()
 	case len(messages) > 0:
+		return messages, nil
 	case s.link.ended() || err == nil:
-		return errConnectionLost
-	case wait.Err() != nil:
-		return s.list(ctx)
-	default:
-		return err
+		return nil, errConnectionLost
+	case request.Err() != nil:
+		return nil, s.list(ctx)
 	}
+	return nil, err
+}
 
+// step is the action on one letter. Its err is set once done is closed.
+type step struct {
+	sequence int64
+	done     chan struct{}
+	err      error
+}
+
+// page receives some letters and deals with the chosen ones. The rest are left
+// locked, since one that is handed back would be the next to arrive.
+func (s *sweep) page(ctx context.Context) error {
+	messages, err := s.receive(ctx)
 	var (
-		moves  errgroup.Group
-		moved  = make([]bool, len(messages))
+		steps  []*step
+		latest = map[string]*step{} // by session, where order must be kept
 		failed atomic.Bool
-		stop   error
 	)
-	for i, m := range messages {
+	for _, m := range messages {
 		chosen, ok := s.pending[*m.SequenceNumber]
 		if ok && !chosen {
-			if chosen, stop = s.choose(m); stop != nil {
+			if chosen, err = s.choose(m); err != nil {
 				break
 			}
 		}
@@ -263,30 +267,53 @@ func (s *sweep) page(ctx context.Context) error {
 			continue
 		}
 		s.pending[*m.SequenceNumber] = true
-		moves.Go(func() error {
-			err := s.apply(ctx, m)
-			if moved[i] = err == nil; moved[i] || errors.Is(err, transport.ErrLeaseLost) {
-				return nil // a letter whose lock ran out arrives again, still chosen
+		this, before := &step{sequence: *m.SequenceNumber, done: make(chan struct{})}, latest[text(m.SessionID)]
+		if steps = append(steps, this); s.q.info.Grouped && s.Action == transport.Redrive {
+			latest[text(m.SessionID)] = this
+		}
+		go func() {
+			defer close(this.done)
+			if this.err = before.result(); this.err == nil {
+				this.err = s.apply(ctx, m)
 			}
-			failed.Store(true)
-			return err
-		})
+			if endsSweep(this.err) {
+				failed.Store(true)
+			}
+		}()
 		if failed.Load() {
 			break
 		}
 	}
-	err = moves.Wait()
+	return errors.Join(err, s.finish(steps))
+}
+
+// result waits for the step, if there is one.
+func (s *step) result() error {
+	if s == nil {
+		return nil
+	}
+	<-s.done
+	return s.err
+}
+
+// endsSweep is false of a lost lock, because that letter arrives again, still chosen.
+func endsSweep(err error) bool { return err != nil && !errors.Is(err, transport.ErrLeaseLost) }
+
+// finish waits for a page's steps, and counts those that succeeded.
+func (s *sweep) finish(steps []*step) (failure error) {
 	done := 0
-	for i, m := range messages {
-		if moved[i] {
-			delete(s.pending, *m.SequenceNumber)
+	for _, step := range steps {
+		if err := step.result(); err == nil {
+			delete(s.pending, step.sequence)
 			done++
+		} else if endsSweep(err) {
+			failure = cmp.Or(failure, err)
 		}
 	}
 	if done > 0 && s.Done != nil {
 		s.Done(done)
 	}
-	return errors.Join(stop, err)
+	return failure
 }
 
 func (s *sweep) apply(ctx context.Context, m *azservicebus.ReceivedMessage) error {

@@ -34,7 +34,7 @@ func TestRedriveSomeOfMany(t *testing.T) {
 	q := r.open()
 	r.kill(q, numbered("m", 300)...)
 	seen, done := 0, 0
-	check(t, q.Sweep(r.ctx, transport.Sweep{
+	testkit.Must(t, q.Sweep(r.ctx, transport.Sweep{
 		Action: transport.Redrive,
 		Choose: func(l transport.DeadLetter) (bool, error) { seen++; return strings.HasSuffix(l.ID, "7"), nil },
 		Done:   func(n int) { done += n },
@@ -51,7 +51,7 @@ func TestSlowChoiceOutlastsTheLock(t *testing.T) {
 	q := r.open()
 	r.kill(q, "a", "b", "c")
 	seen := 0
-	check(t, q.Sweep(r.ctx, transport.Sweep{Action: transport.Redrive, Choose: func(transport.DeadLetter) (bool, error) {
+	testkit.Must(t, q.Sweep(r.ctx, transport.Sweep{Action: transport.Redrive, Choose: func(transport.DeadLetter) (bool, error) {
 		if seen++; seen == 1 {
 			time.Sleep(lock + lock/4)
 		}
@@ -67,11 +67,11 @@ func TestBrokersOwnDeadLetterIsRedriven(t *testing.T) {
 	r := newRig(t, busserver.Spec{MaxDeliveries: 1})
 	q := r.open()
 	r.send("", "a")
-	check(t, r.expect(q, "a").Release(r.ctx, transport.History{Failures: 1}))
+	testkit.Must(t, r.expect(q, "a").Release(r.ctx, transport.History{Failures: 1}))
 	if l := r.letters(q); len(l) != 1 || l[0].Failure.Reason != "MaxDeliveryCountExceeded" || l[0].Failure.Attempts != 1 || len(l[0].Headers) > 0 {
 		t.Fatalf("the dead letters are %+v", l)
 	}
-	check(t, q.Sweep(r.ctx, transport.Sweep{Action: transport.Redrive, Choose: all}))
+	testkit.Must(t, q.Sweep(r.ctx, transport.Sweep{Action: transport.Redrive, Choose: all}))
 	if d := r.expect(q, "a"); d.History.Failures != 0 || d.Header(propertyReason) != "" {
 		t.Errorf("the redriven message has %v", native(d).ApplicationProperties)
 	}
@@ -81,13 +81,14 @@ func TestNothingFansOutFromASubscription(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, busserver.Spec{})
 	topic, err := r.server.NewTopic(busserver.Spec{}, "ours", "theirs")
-	check(t, err)
+	testkit.Must(t, err)
 	r.name = topic + "/Subscriptions/ours"
 	q := r.open()
 	r.kill(q, "a")
 	for _, err := range []error{q.Sweep(r.ctx, transport.Sweep{Action: transport.Redrive, Choose: all}), q.Send(r.ctx, transport.Message{})} {
-		if !errors.Is(err, errors.ErrUnsupported) || !strings.Contains(err.Error(), "other subscriptions") {
-			t.Errorf("got %v, want a refusal with its reason", err)
+		testkit.Mentions(t, err, "other subscriptions")
+		if !errors.Is(err, errors.ErrUnsupported) {
+			t.Errorf("got %v, want ErrUnsupported", err)
 		}
 	}
 	theirs, err := r.server.Counts(topic + "/subscriptions/theirs")
@@ -107,7 +108,7 @@ func TestNamedDeadLetterQueue(t *testing.T) {
 	if depth, err := q.Depth(r.ctx); depth.Dead != 3 || r.counts().Dead != 0 || err != nil {
 		t.Errorf("Depth is %+v, %v", depth, err)
 	}
-	check(t, q.Sweep(r.ctx, transport.Sweep{Action: transport.Redrive, Choose: func(l transport.DeadLetter) (bool, error) {
+	testkit.Must(t, q.Sweep(r.ctx, transport.Sweep{Action: transport.Redrive, Choose: func(l transport.DeadLetter) (bool, error) {
 		return l.ID != "kept", nil
 	}}))
 	d := r.expect(q, "a")
@@ -118,7 +119,7 @@ func TestNamedDeadLetterQueue(t *testing.T) {
 		t.Errorf("the dead letters are %+v", l)
 	}
 
-	check(t, r.server.Delete(dead.name))
+	testkit.Must(t, r.server.Delete(dead.name))
 	testkit.Eventually(t, "a dead letter with its queue gone", func() bool { return d.DeadLetter(r.ctx, transport.Failure{Reason: "permanent"}) == nil })
 	if c := r.counts(); c.Dead != 1 {
 		t.Errorf("the sub-queue should have the letter: %+v", c)
@@ -128,7 +129,7 @@ func TestNamedDeadLetterQueue(t *testing.T) {
 func TestPartitionedSweepIsCheckedOrSaysItIsNot(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, busserver.Spec{})
-	check(t, r.server.NumberAsPartition(r.name))
+	testkit.Must(t, r.server.NumberAsPartition(r.name))
 	q := r.open()
 	r.kill(q, "a", "b")
 	if l := r.letters(q); len(l) != 2 {
@@ -136,10 +137,11 @@ func TestPartitionedSweepIsCheckedOrSaysItIsNot(t *testing.T) {
 	}
 	blind := r.openWith(newBroker(t, busserver.ConnectionString(r.server.Addr(), busserver.ListenSend)), transport.Options{})
 	redrive := transport.Sweep{Action: transport.Redrive, Choose: all}
-	if err := blind.Sweep(r.ctx, redrive); err == nil || !strings.Contains(err.Error(), "partitioned") || r.counts().Dead != 0 {
-		t.Errorf("the redrive gave %v and left %+v", err, r.counts())
+	testkit.Mentions(t, blind.Sweep(r.ctx, redrive), "partitioned")
+	if c := r.counts(); c.Dead != 0 {
+		t.Errorf("the redrive left %+v", c)
 	}
-	check(t, blind.Sweep(r.ctx, redrive))
+	testkit.Must(t, blind.Sweep(r.ctx, redrive))
 }
 
 func TestFullOrDisabledDeadLetterQueueLeavesTheSubQueue(t *testing.T) {
@@ -147,10 +149,24 @@ func TestFullOrDisabledDeadLetterQueueLeavesTheSubQueue(t *testing.T) {
 	r, dead := newRig(t, busserver.Spec{}), newRig(t, busserver.Spec{})
 	q := r.openWith(newBroker(t, r.server.URL()), transport.Options{DeadLetter: dead.name})
 	for i, condition := range []string{"amqp:resource-limit-exceeded", "com.microsoft:entity-disabled"} {
-		check(t, r.server.RefuseSends(dead.name, condition))
+		testkit.Must(t, r.server.RefuseSends(dead.name, condition))
 		r.kill(q, "a")
 		if c := r.counts(); c.Dead != i+1 {
 			t.Errorf("after %s the queue has %+v", condition, c)
 		}
+	}
+}
+
+func TestRedriveKeepsASessionInOrder(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, busserver.Spec{Sessions: true})
+	q, ids := r.open(), numbered("m", 20)
+	r.send("group", ids...)
+	for _, id := range ids {
+		testkit.Must(t, r.expect(q, id).DeadLetter(r.ctx, transport.Failure{Reason: "exhausted"}))
+	}
+	testkit.Must(t, q.Sweep(r.ctx, transport.Sweep{Action: transport.Redrive, Choose: all}))
+	for _, id := range ids {
+		testkit.Must(t, r.expect(q, id).Ack(r.ctx))
 	}
 }
