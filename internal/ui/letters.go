@@ -89,9 +89,10 @@ func (s *server) redrive(r *http.Request, c *ops.Consumer) (any, error) {
 	pass := ops.Pass{Action: transport.Redrive}
 	if text := r.Form.Get("rate"); text != "" {
 		n, err := strconv.ParseUint(text, 10, 31)
-		if pass.Rate = float64(n); err != nil || n == 0 {
+		if err != nil || n == 0 {
 			return nil, refusal{http.StatusBadRequest, "The rate must be a whole number from 1 to " + ops.Count(math.MaxInt32).String() + "."}
 		}
+		pass.Rate = float64(n)
 	}
 	p := s.proposal
 	if p == nil || p.consumer != c || p.ticket != r.Form.Get("ticket") {

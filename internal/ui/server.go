@@ -29,6 +29,8 @@ const (
 	maxForm = 64 << 10
 	// stopTimeout is how long a redrive has to settle what it has begun.
 	stopTimeout = 15 * time.Second
+	// turnTimeout is how long a request waits behind another's sweep. A paced redrive can take hours.
+	turnTimeout = 10 * time.Second
 )
 
 //go:embed templates static
@@ -163,13 +165,7 @@ func (s *server) onConsumer(name string, content func(*http.Request, *ops.Consum
 			s.render(w, http.StatusNotFound, "problem", nil, "There is no such consumer.")
 			return
 		}
-		if s.sweeping.Acquire(r.Context(), 1) != nil {
-			return
-		}
-		data, err := func() (any, error) {
-			defer s.sweeping.Release(1)
-			return content(r, c.Consumer)
-		}()
+		data, err := s.inTurn(r.Context(), func() (any, error) { return content(r, c.Consumer) })
 		if refused, ok := errors.AsType[refusal](err); ok {
 			s.render(w, refused.status, "problem", c, refused.text)
 		} else if err != nil {
@@ -178,6 +174,17 @@ func (s *server) onConsumer(name string, content func(*http.Request, *ops.Consum
 			s.render(w, http.StatusOK, name, c, data)
 		}
 	}
+}
+
+// inTurn runs sweep once no other is running.
+func (s *server) inTurn(ctx context.Context, sweep func() (any, error)) (any, error) {
+	ctx, cancel := context.WithTimeout(ctx, turnTimeout)
+	defer cancel()
+	if s.sweeping.Acquire(ctx, 1) != nil {
+		return nil, refusal{http.StatusServiceUnavailable, "Another tab is still reading or redriving dead letters. Reload this page when it has finished."}
+	}
+	defer s.sweeping.Release(1)
+	return sweep()
 }
 
 // page is what every template is given.

@@ -3,13 +3,16 @@ package ui
 import (
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"path"
 	"regexp"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/drover/drover/internal/ops"
 	"github.com/drover/drover/internal/ops/opstest"
@@ -136,6 +139,18 @@ func TestOnlyThePageItselfMayRedrive(t *testing.T) {
 			t.Errorf("got %d, want %d, and left %+v", status, want, left)
 		}
 	}
+}
+
+func TestWaitBehindASweepIsBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &server{token: "t", sweeping: semaphore.NewWeighted(1), consumers: []*watched{{Consumer: &ops.Consumer{Name: "jobs"}}}}
+		testkit.Must(t, s.sweeping.Acquire(t.Context(), 1))
+		reply := httptest.NewRecorder()
+		s.routes().ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/t/letters?consumer=jobs", nil))
+		if reply.Code != http.StatusServiceUnavailable || !strings.Contains(reply.Body.String(), "Another tab") {
+			t.Errorf("got %d\n%s", reply.Code, reply.Body)
+		}
+	})
 }
 
 func TestBrokenConsumerShowsNoPassword(t *testing.T) {
