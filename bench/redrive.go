@@ -69,7 +69,7 @@ func (st *stage) redriveByCommand(queue string) (took time.Duration, peak int, e
 	}
 
 	cmd := exec.Command("./drover", "dlq", "redrive", "c", "--all", "--yes")
-	cmd.Dir = dir
+	cmd.Dir, cmd.Stderr = dir, os.Stderr
 	began := time.Now()
 	if err := cmd.Start(); err != nil {
 		return 0, 0, err

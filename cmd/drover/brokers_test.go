@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
@@ -142,6 +143,16 @@ func TestSubscriptionIsNotRedriven(t *testing.T) {
 	topic, err := server.NewTopic(busserver.Spec{}, "a", "b")
 	testkit.Must(t, err)
 	newCLI(t, on(server.URL(), topic+"/subscriptions/a")).expect(exitFailed, "dlq redrive jobs --all --yes", "reach the other subscriptions")
+	newCLI(t, on(server.URL(), topic+"/subscriptions/a")).expect(exitFailed, "send jobs {} --id p-1", "message p-1 was not confirmed")
+}
+
+func TestPartialExportSaysSo(t *testing.T) {
+	t.Parallel()
+	server := sqsserver.Shared(t)
+	queue := server.TestQueue(t, sqsserver.Spec{FIFO: true})
+	testkit.Must(t, queue.DeadLetter.Fill(11, func(i int) transport.Message { return transport.Message{Group: "g", Body: fmt.Append(nil, i)} }))
+	path := filepath.Join(t.TempDir(), "dead.jsonl")
+	newCLI(t, on(server.BrokerURL(), queue.Name)).expect(exitFailed, "dlq export jobs --output "+path, path+" may lack letters", "out of reach")
 }
 
 func TestSharedDeadLetterQueueOnSQS(t *testing.T) {

@@ -86,11 +86,8 @@ func (r *checkResult) write(w io.Writer) {
 		}
 		fmt.Fprintln(w, report.Consumer)
 		for _, f := range report.Findings {
-			text := f.Text
-			if remedy := strings.LastIndex(text, "; "); remedy >= 0 {
-				text = text[:remedy] + "\n\t\t→ " + text[remedy+2:]
-			}
-			fmt.Fprintf(w, "  %-7s\t%-7s\t%s\n", f.Level, f.Subject, text)
+			// Each clause has a line, which sets a remedy apart from its problem.
+			fmt.Fprintf(w, "  %-7s\t%-7s\t%s\n", f.Level, f.Subject, strings.ReplaceAll(f.Text, "; ", ";\n\t\t"))
 		}
 	}
 	fmt.Fprintf(w, "\n%s, %s.\n", r.Errors.Of("error"), r.Warnings.Of("warning"))

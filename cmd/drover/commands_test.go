@@ -46,6 +46,7 @@ func TestWrongUsageChangesNothing(t *testing.T) {
 		"send jobs":                                  "exactly one",
 		"send jobs {} --file x":                      "exactly one",
 		"send jobs --jsonl x --id 1":                 "cannot go with",
+		"send jobs {} --header a=1 --header a=2":     "only once",
 		"plan":                                       "handler-time",
 	} {
 		m.expect(exitUsage, line, want)
@@ -60,6 +61,9 @@ func TestLooking(t *testing.T) {
 	m.expect(0, "dlq show jobs a", `"n": 1`, "exhausted")
 	m.expect(exitFailed, "dlq show jobs theirs", "no letter matches")
 	m.expect(0, "dlq purge jobs --all --dry-run", "would purge 2 letters")
+	m.expect(0, "dlq purge jobs --all --dry-run --limit 1", "1 dead letter matched and more unread", "would purge 1 letter")
+	m.expect(0, "dlq purge jobs --all --dry-run --limit 1 --json", `"limited":true`)
+	m.expect(0, "dlq export jobs --output -", `"id":"a"`, `"id":"b"`)
 	m.expect(0, "stats --json", `"backlog":0`, `"dead_letters":3`)
 	m.expect(0, "__complete dlq list j", "jobs\n")
 	m.expect(0, "completion bash", "__start_drover")
@@ -191,4 +195,8 @@ func TestPlan(t *testing.T) {
 	c.expect(0, "plan --backlog 24000 --handler-time 200ms --max-workers 4", "Run 4 workers, the most allowed", "1m15s")
 	c.expect(0, "plan jobs --backlog 0 --arrival 6000/m --handler-time 1s --json", `"workers":3,"limited_by":"fleet_concurrency"`)
 	c.expect(0, "plan --arrival 1e300 --handler-time 99d", "the most allowed")
+
+	const busy = "plan jobs --backlog 0 --arrival 500/s --handler-time 200ms"
+	newCLI(t, "queue: work, order: {key: header.a}").expect(0, busy, "Run 1 worker. More would only stand by", "grows by 420/s")
+	newCLI(t, "queue: work, order: {key: header.a, scope: process}").expect(0, busy, "Run 7 workers")
 }

@@ -80,7 +80,8 @@ func (a *app) survey(ctx context.Context, c *ops.Consumer, filter ops.Filter, li
 	bar := a.progress("Found", transport.Unknown)
 	defer bar.end()
 	return c.Survey(ctx, filter, listed, func(l ops.Letter) {
-		if bar.step(); selection != nil {
+		bar.step()
+		if selection != nil {
 			selection.Add(l)
 		}
 	})
@@ -97,6 +98,8 @@ func writeCauses(w io.Writer, c *ops.Consumer, s ops.Survey) {
 	switch {
 	case s.Seen == 0:
 		fmt.Fprintf(w, "%s has no dead letters.\n", c.Name)
+	case s.Limited:
+		fmt.Fprintf(w, "%s: stopped at --limit, with %s matched and more unread\n", c.Name, s.Matched.Of("dead letter"))
 	case s.Matched == s.Seen:
 		fmt.Fprintf(w, "%s: %s\n", c.Name, s.Seen.Of("dead letter"))
 	default:
@@ -132,7 +135,8 @@ It exits with 1 if none matches.`,
 	addFilterFlags(cmd, &filter)
 	addFlag(cmd, &filter.Limit, "limit", parseCount, "show at most this `number` of letters (default 1, or all with the IDs)")
 	return a.onConsumer(cmd, math.MaxInt-1, func(ctx context.Context, c *ops.Consumer, ids []string) error {
-		if filter.IDs = append(filter.IDs, ids...); len(filter.IDs) == 0 {
+		filter.IDs = append(filter.IDs, ids...)
+		if len(filter.IDs) == 0 {
 			filter.Limit = cmp.Or(filter.Limit, 1)
 		}
 		separator := ""
@@ -193,10 +197,11 @@ each ID, header and body is kept, and 'drover send --jsonl' reads the result.`,
 	}
 	addFilterFlags(cmd, &filter)
 	addFlag(cmd, &filter.Limit, "limit", parseCount, "export at most this `number` of letters")
-	addFlag(cmd, &path, "output", parseText, "write to this new `file`, which only you can read")
+	addFlag(cmd, &path, "output", parseText, "write to this new `file`, which only you can read; - is the standard output")
 	return a.onConsumer(cmd, 0, func(ctx context.Context, c *ops.Consumer, _ []string) error {
 		out, finish := a.out, func() error { return nil }
-		if path != "" {
+		toFile := path != "" && path != "-"
+		if toFile {
 			// An earlier export may be the only copy of letters that were since purged.
 			file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 			if err != nil {
@@ -207,8 +212,11 @@ each ID, header and body is kept, and 'drover send --jsonl' reads the result.`,
 		buffer := bufio.NewWriterSize(out, 64<<10)
 		tally, err := c.Sweep(ctx, ops.Pass{Filter: filter, Visit: func(l ops.Letter) error { return l.Export(buffer) }})
 		if err = cmp.Or(err, buffer.Flush(), finish()); err != nil {
-			if path != "" && tally.Matched == 0 {
+			switch {
+			case toFile && tally.Matched == 0:
 				return errors.Join(err, os.Remove(path))
+			case toFile:
+				a.notef("The export stopped early, so %s may lack letters. Do not purge what it lacks.", ops.Line(path))
 			}
 			return incomplete("export", err)
 		}

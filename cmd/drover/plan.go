@@ -20,6 +20,8 @@ const (
 	horizon = 5 * time.Minute
 	// mostWorkers keeps the arithmetic in range where nothing else caps it.
 	mostWorkers = 1_000_000
+	// byOrder is what /scale says of a consumer that has one worker at a time.
+	byOrder scale.Limit = "order"
 )
 
 type planResult struct {
@@ -55,10 +57,21 @@ out. Without one, no config is read.`,
 			if load.Backlog < 0 {
 				return usagef("--backlog cannot be negative")
 			}
-			if err := a.completeLoad(cmd.Context(), &load, names, cmd.Flags().Changed("backlog")); err != nil {
-				return err
+			settings, exclusive := worker.Consumer{Scale: worker.Scale{MaxWorkers: mostWorkers}}, false
+			if len(names) > 0 {
+				consumers, err := a.consumers(names...)
+				if err != nil {
+					return err
+				}
+				c := consumers[0]
+				settings, exclusive = c.Settings, c.Exclusive()
+				if !cmd.Flags().Changed("backlog") {
+					if load.Backlog, err = backlog(cmd.Context(), c); err != nil {
+						return err
+					}
+				}
 			}
-			result := plan(load)
+			result := plan(completeLoad(load, settings.WithDefaults()), exclusive)
 			return a.print(result, result.write)
 		},
 	}
@@ -75,39 +88,35 @@ out. Without one, no config is read.`,
 	return cmd
 }
 
-// completeLoad fills in what the flags left out.
-func (a *app) completeLoad(ctx context.Context, load *scale.Load, names []string, hasBacklog bool) error {
-	s := worker.Consumer{}.WithDefaults()
-	s.Scale.MaxWorkers = mostWorkers
-	if len(names) > 0 {
-		consumers, err := a.consumers(names...)
-		if err != nil {
-			return err
-		}
-		if s = consumers[0].Settings.WithDefaults(); !hasBacklog {
-			stats := consumers[0].Stats(ctx)
-			if !stats.Backlog.Known() {
-				return fmt.Errorf("the backlog is unknown, so give it with --backlog: %s", cmp.Or(stats.Error, "the broker would not count it"))
-			}
-			load.Backlog = int(stats.Backlog)
-		}
+func backlog(ctx context.Context, c *ops.Consumer) (int, error) {
+	stats := c.Stats(ctx)
+	if !stats.Backlog.Known() {
+		return 0, fmt.Errorf("the backlog is unknown, so give it with --backlog: %s", cmp.Or(stats.Error, "the broker would not count it"))
 	}
+	return int(stats.Backlog), nil
+}
+
+// completeLoad fills in what the flags left out.
+func completeLoad(load scale.Load, s worker.Consumer) scale.Load {
 	load.WorkerRate = float64(s.Rate)
 	load.Concurrency = cmp.Or(load.Concurrency, s.Concurrency.Max)
 	load.TargetWait = cmp.Or(load.TargetWait, s.Scale.TargetWait)
 	load.FleetRate = cmp.Or(load.FleetRate, float64(s.Fleet.Rate))
 	load.FleetConcurrency = cmp.Or(load.FleetConcurrency, s.Fleet.Concurrency)
 	load.MaxWorkers = min(cmp.Or(load.MaxWorkers, s.Scale.MaxWorkers), mostWorkers)
-	return nil
+	return load
 }
 
-func plan(load scale.Load) planResult {
+func plan(load scale.Load, exclusive bool) planResult {
 	n, limit := load.Workers()
 	counts := []int{max(1, n-1), n, n + 1, 2 * n}
 	for workers := 1; workers < n; workers *= 2 {
 		counts = append(counts, workers)
 	}
 	slices.Sort(counts)
+	if exclusive {
+		n, limit, counts = 1, byOrder, []int{1}
+	}
 
 	result := planResult{Workers: n, LimitedBy: limit, load: load}
 	for _, workers := range slices.Compact(counts) {
@@ -136,6 +145,8 @@ func (r planResult) write(w io.Writer) {
 	switch r.LimitedBy {
 	case scale.Unlimited:
 		fmt.Fprintf(w, ": the fewest that keep up with arrivals and keep the wait within %s.\n", target)
+	case byOrder:
+		fmt.Fprintln(w, ". More would only stand by, because order.key lets one consume at a time.")
 	case scale.ByMaxWorkers:
 		fmt.Fprintf(w, ", the most allowed. A wait of %s needs more.\n", target)
 	default:

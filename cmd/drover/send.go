@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -45,6 +46,9 @@ Any other message gets a random ID, unless --id gives it one.`,
 		if !ok {
 			return errors.New("write NAME=VALUE")
 		}
+		if _, given := m.Headers[name]; given {
+			return errors.New("give each header only once")
+		}
 		m.Headers[name] = value
 		return nil
 	})
@@ -71,7 +75,7 @@ Any other message gets a random ID, unless --id gives it one.`,
 				fmt.Fprintf(w, "Sent %s to %s.\n", sent.Of("message"), c.Name)
 			}))
 		}
-		m.ID = cmp.Or(m.ID, ops.NewID())
+		m.ID = cmp.Or(m.ID, rand.Text())
 		if m.Body, err = ops.ReadBody(source); err != nil {
 			return fmt.Errorf("read the body: %w", err)
 		}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"slices"
@@ -36,23 +37,16 @@ It exits with 1 if a broker could not be asked.`,
 			}
 			ctx := cmd.Context()
 			if watch || interval > 0 {
-				for ; ; wait.Sleep(ctx, cmp.Or(interval, 2*time.Second)) {
-					stats := ops.Each(ctx, consumers, (*ops.Consumer).Stats)
-					if ctx.Err() != nil {
-						return nil
-					}
-					result := statsResult{time.Now(), stats}
-					if err := a.print(result, func(w io.Writer) { result.writeFrame(w, a.isTerminal(a.out)) }); err != nil {
-						return err
-					}
-				}
+				return a.watch(ctx, consumers, cmp.Or(interval, 2*time.Second))
 			}
-			stats := ops.Each(ctx, consumers, (*ops.Consumer).Stats)
-			result := statsResult{time.Now(), stats}
-			if err := cmp.Or(ctx.Err(), a.print(result, result.write)); err != nil {
+			result := measure(ctx, consumers)
+			if err := ctx.Err(); err != nil {
 				return err
 			}
-			if slices.ContainsFunc(stats, func(s ops.Stats) bool { return s.Error != "" }) {
+			if err := a.print(result, result.write); err != nil {
+				return err
+			}
+			if slices.ContainsFunc(result.Consumers, func(s ops.Stats) bool { return s.Error != "" }) {
 				return errReported
 			}
 			return nil
@@ -61,6 +55,24 @@ It exits with 1 if a broker could not be asked.`,
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep counting until Ctrl-C; with --json, a line each time")
 	addFlag(cmd, &interval, "interval", parseDuration, "watch, with this `duration` between counts (default 2s)")
 	return cmd
+}
+
+func measure(ctx context.Context, consumers []*ops.Consumer) statsResult {
+	stats := ops.Each(ctx, consumers, (*ops.Consumer).Stats)
+	return statsResult{time.Now(), stats}
+}
+
+// watch prints counts until ctx ends, which is no failure.
+func (a *app) watch(ctx context.Context, consumers []*ops.Consumer, interval time.Duration) error {
+	for ; ; wait.Sleep(ctx, interval) {
+		result := measure(ctx, consumers)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if err := a.print(result, func(w io.Writer) { result.writeFrame(w, a.isTerminal(a.out)) }); err != nil {
+			return err
+		}
+	}
 }
 
 func (r statsResult) writeFrame(w io.Writer, redraw bool) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/drover/drover/idempotency"
 	"github.com/drover/drover/internal/fleet"
@@ -98,11 +97,10 @@ func (c *Consumer) Check(ctx context.Context) Report {
 
 // checkBroker returns the zero Info if the queue could not be opened.
 func (c *Consumer) checkBroker(ctx context.Context, r *Report) transport.Info {
-	order := c.Settings.Order
 	var queue transport.Queue
 	broker, err := c.broker()
 	if err == nil {
-		queue, err = c.connect(ctx, broker, order.Key != "" && !strings.EqualFold(string(order.Scope), string(worker.OrderInProcess)))
+		queue, err = c.connect(ctx, broker, c.Exclusive())
 	}
 	switch {
 	case err == nil:
@@ -120,7 +118,7 @@ func (c *Consumer) checkBroker(ctx context.Context, r *Report) transport.Info {
 	for _, warning := range info.Warnings {
 		r.add(Warning, "broker", "%s", warning)
 	}
-	if order.Key != "" && info.Grouped {
+	if c.Settings.Order.Key != "" && info.Grouped {
 		r.add(Error, "order", "the queue is already ordered by its groups or sessions; remove order.key")
 	}
 	return info

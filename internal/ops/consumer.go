@@ -59,6 +59,12 @@ func Consumers(config worker.Config, log *slog.Logger, names ...string) ([]*Cons
 	return consumers, nil
 }
 
+// Exclusive reports whether c's order lets only one worker consume at a time.
+func (c *Consumer) Exclusive() bool {
+	order := c.Settings.WithDefaults().Order
+	return order.Key != "" && order.Scope == worker.OrderInQueue
+}
+
 func (c *Consumer) broker() (transport.Broker, error) {
 	switch {
 	case c.Settings.Broker == "":

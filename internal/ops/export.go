@@ -1,8 +1,6 @@
 package ops
 
 import (
-	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -42,20 +40,22 @@ type failureRecord struct {
 // exact is any bytes: a JSON string if they are UTF-8, and else {"base64": "…"}.
 type exact string
 
+type base64Text struct {
+	Base64 []byte `json:"base64"`
+}
+
 func (e exact) MarshalJSON() ([]byte, error) {
 	if utf8.ValidString(string(e)) {
 		return strict.Marshal(string(e))
 	}
-	return json.Marshal(map[string]string{"base64": base64.StdEncoding.EncodeToString([]byte(e))})
+	return strict.Marshal(base64Text{[]byte(e)})
 }
 
 func (e *exact) UnmarshalJSON(data []byte) error {
 	if data[0] == '"' {
 		return strict.Unmarshal(data, (*string)(e))
 	}
-	var raw struct {
-		Base64 []byte `json:"base64"`
-	}
+	var raw base64Text
 	if err := strict.Unmarshal(data, &raw, strict.RejectUnknownMembers(true)); err != nil || raw.Base64 == nil {
 		return errors.New(`write a string, or {"base64": "…"}`)
 	}

@@ -64,8 +64,9 @@ func TestAnyBytesSurviveAndStayText(t *testing.T) {
 }
 
 func TestBodyIsBounded(t *testing.T) {
-	for _, body := range []string{strings.Repeat("[", 9000) + strings.Repeat("]", 9000), strings.Repeat("\xff", 1<<20), strings.Repeat("\x00", 1<<20)} {
-		if text, kind := Body([]byte(body)); len(text) > 6*MaxShown {
+	deep := strings.Repeat("[", 9000) + strings.Repeat("]", 9000)
+	for _, body := range []string{deep, `{"a":"\ud800","a":` + deep + "}", strings.Repeat("\xff", 1<<20), strings.Repeat("\x00", 1<<20)} {
+		if text, kind := Body([]byte(body)); len(text) > 6*maxShown {
 			t.Errorf("%d bytes of %s are shown as %d", len(body), kind, len(text))
 		}
 	}

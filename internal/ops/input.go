@@ -19,11 +19,11 @@ import (
 	"github.com/drover/drover/transport"
 )
 
-// MaxInput is the most bytes in one body or line. It has room for the largest
+// maxInput is the most bytes in one body or line. It has room for the largest
 // message that the brokers take by default, however it is escaped.
-const MaxInput = 128 << 20
+const maxInput = 128 << 20
 
-var errTooLong = fmt.Errorf("it is over the limit of %d MiB", MaxInput>>20)
+var errTooLong = fmt.Errorf("it is over the limit of %d MiB", maxInput>>20)
 
 // plainText takes off a byte order mark, and turns the UTF-16 that one may announce into UTF-8.
 func plainText(r io.Reader) io.Reader {
@@ -33,11 +33,11 @@ func plainText(r io.Reader) io.Reader {
 // ReadBody reads one message's body. The bytes stay as they are, but for JSON
 // that an editor saved with a byte order mark.
 func ReadBody(r io.Reader) ([]byte, error) {
-	body, err := io.ReadAll(io.LimitReader(r, MaxInput+1))
+	body, err := io.ReadAll(io.LimitReader(r, maxInput+1))
 	if err != nil {
 		return nil, err
 	}
-	if len(body) > MaxInput {
+	if len(body) > maxInput {
 		return nil, errTooLong
 	}
 	if text, err := io.ReadAll(plainText(bytes.NewReader(body))); err == nil && jsontext.Value(text).IsValid() {
@@ -56,7 +56,7 @@ type numbered struct {
 func readLines(r io.Reader, template transport.Message) iter.Seq2[numbered, error] {
 	return func(yield func(numbered, error) bool) {
 		// A bufio.Scanner would search a long line again after each read.
-		const longest = MaxInput + len("\r\n")
+		const longest = maxInput + len("\r\n")
 		limited := &io.LimitedReader{R: plainText(r)}
 		lines := bufio.NewReader(limited)
 		for n := 1; ; n++ {
@@ -100,7 +100,7 @@ func parseLine(line []byte, template transport.Message) (m transport.Message, er
 		return m, fmt.Errorf("it is not one whole JSON value (%w); to send a file as one message, use --file", err)
 	}
 	if marked.Version == nil {
-		return transport.Message{ID: NewID(), Body: line, Headers: template.Headers, Group: template.Group}, nil
+		return transport.Message{ID: rand.Text(), Body: line, Headers: template.Headers, Group: template.Group}, nil
 	}
 	if m, err = parseRecord(line, string(marked.Version)); err != nil {
 		return m, err
@@ -111,6 +111,3 @@ func parseLine(line []byte, template transport.Message) (m transport.Message, er
 	m.Headers, m.Group = headers, cmp.Or(m.Group, template.Group)
 	return m, nil
 }
-
-// NewID returns an ID for a message that was given none.
-func NewID() string { return rand.Text() }

@@ -62,7 +62,8 @@ func mask(text string) string {
 		word := text[:len(text)-len(rest)]
 		text = strings.TrimLeftFunc(rest, func(r rune) bool { return !inWord(r) })
 		status := len(word) <= 5 && slices.Contains([]string{"http", "status", "statuscode", "code", "sqlstate"}, strings.ToLower(previous))
-		if previous = word; !status && strings.ContainsAny(word, "0123456789") {
+		previous = word
+		if !status && strings.ContainsAny(word, "0123456789") {
 			word = "#"
 		}
 		out.WriteString(word)

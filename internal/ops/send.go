@@ -26,7 +26,11 @@ func (c *Consumer) Send(ctx context.Context, m transport.Message) error {
 	if err := checkMessage(m, info); err != nil {
 		return err
 	}
-	return sender.Send(ctx, m)
+	if err := sender.Send(ctx, m); err != nil {
+		// It may yet arrive, so a second try should have the same ID.
+		return fmt.Errorf("message %s was not confirmed: %w", m.ID, err)
+	}
+	return nil
 }
 
 // SendLines sends a message for each line of JSON Lines, in order, and returns
@@ -48,7 +52,8 @@ func (c *Consumer) SendLines(ctx context.Context, r io.Reader, template transpor
 
 	found := false
 	for m, err := range readLines(io.TeeReader(r, spool), template) {
-		if found = true; err == nil {
+		found = true
+		if err == nil {
 			err = errors.Join(ctx.Err(), checkMessage(m.Message, info))
 		}
 		if err != nil {

@@ -2,40 +2,10 @@ package ops
 
 import (
 	"context"
-	"strconv"
 	"sync"
-
-	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
 
 	"github.com/drover/drover/transport"
 )
-
-// Count is a number of messages, or [transport.Unknown].
-type Count int
-
-// Known reports whether the broker gave the count.
-func (n Count) Known() bool { return n >= 0 }
-
-func (n Count) String() string {
-	if !n.Known() {
-		return "unknown"
-	}
-	return humanize.Comma(int64(n))
-}
-
-// Of returns the count and its noun, such as "1,200 dead letters".
-func (n Count) Of(noun string) string {
-	return n.String() + " " + english.PluralWord(int(n), noun, "")
-}
-
-// MarshalJSON writes an unknown count as null.
-func (n Count) MarshalJSON() ([]byte, error) {
-	if !n.Known() {
-		return []byte("null"), nil
-	}
-	return strconv.AppendInt(nil, int64(n), 10), nil
-}
 
 // Stats counts one consumer's messages.
 type Stats struct {

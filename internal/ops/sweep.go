@@ -26,6 +26,8 @@ type Tally struct {
 	Undated Count `json:"undated"`
 	// Done counts the letters that were redriven or purged.
 	Done Count `json:"done"`
+	// Limited says that the pass stopped at its limit, with letters left unread.
+	Limited bool `json:"limited"`
 }
 
 // Selection is the very letters that a person was shown and agreed to. It
@@ -87,6 +89,7 @@ func (c *Consumer) Sweep(ctx context.Context, p Pass) (tally Tally, err error) {
 	choose := func(dead transport.DeadLetter) (bool, error) {
 		letter := Letter{dead}
 		if limit > 0 && tally.Matched == limit {
+			tally.Limited = true
 			return false, errEnough
 		}
 		if from := dead.Failure.Queue; from != "" && from != info.Name {
