@@ -15,6 +15,7 @@ import (
 	modules "golang.org/x/mod/module"
 	"golang.org/x/mod/zip"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/rabbitserver"
 	"github.com/drover/drover/internal/testserver/redisserver"
@@ -33,9 +34,7 @@ func TestANewcomerCanFollowTheREADME(t *testing.T) {
 			"AMQP_URL="+broker.URL(), "REDIS_URL="+redisserver.New(t, redisserver.Options{}).URL())
 		t.Cleanup(func() { evict(version) })
 		followREADME(t, env)
-		if err := broker.Delete("payments", "payments.dlq"); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, broker.Delete("payments", "payments.dlq"))
 	}
 }
 
@@ -48,19 +47,15 @@ func followREADME(t *testing.T, env []string) {
 	cmd := exec.Command("./payments")
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
 	service, err := testserver.Start(cmd)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer service.Kill()
 	await := func(text string) {
-		if err := service.Await(func() error {
+		testkit.Must(t, service.Await(func() error {
 			if !strings.Contains(service.Output(), text) {
 				return fmt.Errorf("it has not logged %q", text)
 			}
 			return nil
-		}); err != nil {
-			t.Fatal(err)
-		}
+		}))
 	}
 
 	await("consuming")
@@ -106,9 +101,7 @@ func publishByGit(_ *testing.T, tree, _ string) []string {
 
 func publishByProxy(t *testing.T, tree, version string) []string {
 	var archive bytes.Buffer
-	if err := zip.CreateFromVCS(&archive, modules.Version{Path: module, Version: version}, tree, version, ""); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, zip.CreateFromVCS(&archive, modules.Version{Path: module, Version: version}, tree, version, ""))
 	proxy := t.TempDir()
 	for name, content := range map[string]string{
 		"list":            version,
@@ -129,10 +122,6 @@ func evict(version string) {
 
 func write(t *testing.T, path, content string) {
 	t.Helper()
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		t.Fatal(err)
-	}
-	if err := os.WriteFile(path, []byte(content), 0o644); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	testkit.Must(t, os.WriteFile(path, []byte(content), 0o644))
 }

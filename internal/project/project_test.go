@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/drover/drover/internal/testkit"
 )
 
 const (
@@ -29,9 +31,7 @@ func run(t *testing.T, dir string, env []string, command ...string) string {
 func read(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	return string(text)
 }
 
@@ -59,7 +59,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		"idempotency/pgstore":    allBut(pgx),
 		"cmd/drover":             nil,
 	} {
-		barred = slices.Concat(barred, []string{module + "/internal/testserver", "go.uber.org/goleak"})
+		barred = slices.Concat(barred, []string{module + "/internal/testserver", module + "/internal/testkit", "go.uber.org/goleak"})
 		for dep := range strings.FieldsSeq(run(t, root, nil, "go", "list", "-deps", "./"+pkg)) {
 			if slices.ContainsFunc(barred, func(prefix string) bool { return strings.HasPrefix(dep, prefix) }) {
 				t.Errorf("%s links %s", pkg, dep)
