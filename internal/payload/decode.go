@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"io"
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // Decode reads a body as encoding/json does, except that it refuses null and
@@ -22,24 +22,58 @@ func Decode[T any](body []byte) (T, error) {
 	if string(bytes.Trim(body, whitespace)) == "null" {
 		return none, malformed("null, where %s is wanted", reflect.TypeFor[T]())
 	}
-	decoder := json.NewDecoder(bytes.NewReader(body))
-	decoder.UseNumber()
-	if err := decoder.Decode(&decoded); err != nil {
-		return none, explain(err, reflect.TypeFor[T]())
-	}
-	if err := checkEnd(body, decoder.InputOffset()); err != nil {
-		return none, err
+	if err := unmarshal(body, &decoded); err != nil {
+		return none, explain(err, body, reflect.TypeFor[T]())
 	}
 	return decoded, nil
 }
 
-// explain restates a decoding error, whose own text may quote the body.
-func explain(err error, target reflect.Type) error {
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return malformed("the JSON is cut short")
+// unmarshal uses a json.Decoder only where a number can end up in an interface.
+// Nothing else offers UseNumber, but it copies the body several times over.
+func unmarshal(body []byte, into any) error {
+	t := reflect.TypeOf(into)
+	untyped, known := untypedParts.Load(t)
+	if !known {
+		untyped = holdsInterface(t, map[reflect.Type]bool{})
+		untypedParts.Store(t, untyped)
 	}
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return notJSON(syntax.Offset)
+	if !untyped.(bool) {
+		return json.Unmarshal(body, into)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.UseNumber()
+	if err := decoder.Decode(into); err != nil {
+		return err
+	}
+	return checkEnd(body, decoder.InputOffset())
+}
+
+// untypedParts caches holdsInterface for each reflect.Type.
+var untypedParts sync.Map
+
+func holdsInterface(t reflect.Type, seen map[reflect.Type]bool) bool {
+	if seen[t] {
+		return false
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		return holdsInterface(t.Elem(), seen)
+	case reflect.Struct:
+		for f := range t.Fields() {
+			if holdsInterface(f.Type, seen) {
+				return true
+			}
+		}
+	}
+	return t.Kind() == reflect.Interface
+}
+
+// explain restates a decoding error, whose own text may quote the body.
+func explain(err error, body []byte, target reflect.Type) error {
+	// err cannot tell bad syntax in the body from that in a string which a type parses.
+	if _, syntax := scan(body); syntax != nil {
+		return syntax
 	}
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		kind, _, _ := strings.Cut(mismatch.Value, " ") // a number's digits follow

@@ -3,6 +3,8 @@ package payload
 import (
 	"encoding/json"
 	"reflect"
+	"runtime"
+	"strings"
 	"testing"
 	"time"
 )
@@ -28,7 +30,7 @@ func TestDecodeRefuses(t *testing.T) {
 	for body, want := range map[string]string{
 		" ":                                  "empty",
 		" null\n":                            "null, where payload.payment is wanted",
-		"x" + secret:                         "not JSON at byte",
+		"x" + secret:                         "not JSON at byte 0",
 		`{"Extra":"` + secret:                "cut short",
 		`{"amount":1}` + secret:              "more follows",
 		`{"amount":1}}`:                      "more follows",
@@ -44,6 +46,47 @@ func TestDecodeRefuses(t *testing.T) {
 		if !reflect.DeepEqual(got, payment{}) {
 			t.Errorf("got %+v beside an error", got)
 		}
+	}
+}
+
+// With no interface in it, a type takes the other way through unmarshal.
+func TestDecodeRefusesAlikeForAnyType(t *testing.T) {
+	for _, body := range []string{"x" + secret, `{"N":"` + secret, `{"N":1}` + secret, `{"N":1,}`} {
+		_, want := Decode[any]([]byte(body))
+		_, err := Decode[struct{ N int }]([]byte(body))
+		wantError(t, err, ErrMalformed, want.Error())
+	}
+}
+
+type quotedJSON struct{}
+
+func (*quotedJSON) UnmarshalText(text []byte) error { return json.Unmarshal(text, new(int)) }
+
+func TestDecodeDoesNotBlameSoundJSON(t *testing.T) {
+	_, err := Decode[quotedJSON]([]byte(`"x"`))
+	wantError(t, err, ErrMalformed, "refused by the decoder of its type")
+}
+
+func TestDecodeKeepsDigitsAtAnyDepth(t *testing.T) {
+	type leaf struct{ N any }
+	type tree struct {
+		Next   *tree
+		Leaves map[string][][1]*struct{ leaf }
+	}
+	got, err := Decode[tree]([]byte(`{"Next":{"Leaves":{"a":[[{"N":9007199254740993}]]}}}`))
+	if err != nil || got.Next.Leaves["a"][0][0].N != json.Number("9007199254740993") {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestDecodeDoesNotCopyTheBody(t *testing.T) {
+	body := []byte(`{"pad":"` + strings.Repeat("x", 1<<20) + `","N":1}`)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	got, err := Decode[struct{ N int }](body)
+	runtime.ReadMemStats(&after)
+	if spent := after.TotalAlloc - before.TotalAlloc; got.N != 1 || err != nil || spent > uint64(len(body)/2) {
+		t.Errorf("got %+v, %v, for %d bytes allocated", got, err, spent)
 	}
 }
 

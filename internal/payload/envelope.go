@@ -1,6 +1,7 @@
 package payload
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 )
@@ -32,13 +33,14 @@ var formats = [...]struct {
 }
 
 // ParseEnvelope reads an envelope's name, in any letter case. "" is none.
+// The error reads on from a setting's key, and does not quote name.
 func ParseEnvelope(name string) (Envelope, error) {
 	for e, format := range formats {
 		if strings.EqualFold(strings.TrimSpace(name), format.name) {
 			return Envelope(e), nil
 		}
 	}
-	return bare, fmt.Errorf("%q is no envelope; write sns, eventbridge, cloudevents or masstransit, or leave it out", name)
+	return bare, errors.New("is not a known envelope; write sns, eventbridge, cloudevents or masstransit, or remove it")
 }
 
 // String returns the name that [ParseEnvelope] reads.

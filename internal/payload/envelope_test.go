@@ -3,8 +3,9 @@ package payload
 import (
 	"bytes"
 	"errors"
-	"strings"
 	"testing"
+
+	"github.com/drover/drover/internal/testkit"
 )
 
 const (
@@ -138,9 +139,8 @@ func TestParseEnvelope(t *testing.T) {
 			t.Errorf("%q parsed as %q, %v", name, got, err)
 		}
 	}
-	if _, err := ParseEnvelope("sqs"); err == nil || !strings.Contains(err.Error(), "write sns") {
-		t.Errorf("got %v", err)
-	}
+	_, err := ParseEnvelope("sqs")
+	testkit.Mentions(t, err, "write sns")
 }
 
 func FuzzOpen(f *testing.F) {

@@ -54,5 +54,3 @@ func checkEnd(text []byte, offset int64) error {
 	}
 	return nil
 }
-
-func notJSON(offset int64) error { return malformed("not JSON at byte %d", offset) }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf8"
+
+	"github.com/drover/drover/internal/testkit"
 )
 
 // secret stands for content that no error may quote.
@@ -52,9 +54,8 @@ func TestParseSelector(t *testing.T) {
 		}
 	}
 	for _, text := range []string{"", "key", "id.x", "type.", "header", "header.", "body", "body.", "body.a..b", "body.a."} {
-		if _, err := ParseSelector(text); err == nil || !strings.Contains(err.Error(), "; write ") {
-			t.Errorf("%q gave %v, want an error with a remedy", text, err)
-		}
+		_, err := ParseSelector(text)
+		testkit.Mentions(t, err, "; write ")
 	}
 }
 
@@ -96,7 +97,7 @@ func TestSelectMalformed(t *testing.T) {
 	for body, want := range map[string]string{
 		"":                                   "empty",
 		"card " + secret:                     "not JSON at byte 0",
-		`{"a":{"b":1},"c":"` + secret:        "not JSON",
+		`{"a":{"b":1},"c":"` + secret:        "cut short",
 		`{"a":{"b":1},"` + secret + `":}`:    "not JSON",
 		`{"a":{"b":1}} ` + secret:            "more follows",
 		`{"a":{"b":{"` + secret + `":1}}}`:   "an object",
@@ -184,47 +185,4 @@ func FuzzSelect(f *testing.F) {
 			t.Fatalf("got %q, %v; want %q", got, err, want)
 		}
 	})
-}
-
-type order struct {
-	Lines []struct {
-		SKU      string
-		Quantity int
-	}
-	Order struct{ ID, Account, Kind string }
-}
-
-func eachSize(b *testing.B, run func(body []byte) error) {
-	const line = `{"sku":"A-1234567","quantity":12},`
-	for _, size := range []int{256, 256 << 10} {
-		body := []byte(`{"lines":[` + strings.Repeat(line, (size-80)/len(line)) + `{}],"order":{"id":"o-1234567","account":"a-7654321","kind":"created"}}`)
-		b.Run(fmt.Sprint(size), func(b *testing.B) {
-			b.SetBytes(int64(len(body)))
-			b.ReportAllocs()
-			for b.Loop() {
-				if err := run(body); err != nil {
-					b.Fatal(err)
-				}
-			}
-		})
-	}
-}
-
-func BenchmarkSelectThree(b *testing.B) {
-	selectors := []Selector{selector(b, "body.order.id"), selector(b, "body.order.account"), selector(b, "body.order.kind")}
-	eachSize(b, func(body []byte) (err error) {
-		v := View{Body: body}
-		for _, s := range selectors {
-			_, err = v.Select(s)
-		}
-		return err
-	})
-}
-
-func BenchmarkDecode(b *testing.B) {
-	eachSize(b, func(body []byte) error { _, err := Decode[order](body); return err })
-}
-
-func BenchmarkUnmarshal(b *testing.B) {
-	eachSize(b, func(body []byte) error { return json.Unmarshal(body, new(order)) })
 }
