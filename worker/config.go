@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"crypto/sha256"
 	"time"
 
 	"github.com/drover/drover/internal/settings"
@@ -19,7 +20,12 @@ type Config struct {
 	// Consumers holds each consumer under the name that its handler is given.
 	Consumers map[string]Consumer `yaml:"consumers"`
 
-	// origins says where each setting was written, if ReadConfig made this.
+	file configFile
+}
+
+// configFile is what a Config was read from. It is zero for one made in code.
+type configFile struct {
+	digest  [sha256.Size]byte
 	origins settings.Origins
 }
 
@@ -96,7 +102,7 @@ type Idempotency struct {
 
 // Order configures order by key. FIFO groups and sessions need none.
 type Order struct {
-	// Key is header.NAME or body.PATH.
+	// Key is header.NAME, body.PATH or, in an envelope, type.
 	Key string `yaml:"key"`
 	// Scope is queue, for order across all workers, or process. Default queue.
 	Scope OrderScope `yaml:"scope"`

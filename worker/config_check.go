@@ -89,14 +89,17 @@ func (k configCheck) values(key string, c Consumer) {
 	checkRange(k, key+".scale.target_wait", c.Scale.TargetWait, time.Millisecond, 30*day)
 	checkRange(k, key+".scale.max_workers", c.Scale.MaxWorkers, 1, maxCount)
 
-	if slices.Contains([]string{"off", "none", "false"}, strings.ToLower(c.DeadLetter)) {
-		k.fail(key+".dead_letter", "cannot be switched off, as that would lose messages; name a queue, or remove it for the default")
+	if _, err := parseSwitch(c.DeadLetter); err == nil || strings.EqualFold(c.DeadLetter, "none") {
+		k.fail(key+".dead_letter", "is always on, so that no message is lost; name a queue, or remove it for the default")
 	}
 	if _, err := payload.ParseEnvelope(c.Envelope); err != nil {
-		k.fail(key+".envelope", "is not a known envelope; write sns, eventbridge, cloudevents, masstransit or off")
+		k.fail(key+".envelope", "%w", err)
 	}
 	if _, err := payload.ParseSelector(c.Idempotency.Key); c.Idempotency.Key != "" && err != nil || c.Idempotency.Key == "type" {
 		k.fail(key+".idempotency.key", "is not a key for one piece of work; write id, header.NAME or body.PATH, such as body.payment_id")
+	}
+	if strings.EqualFold(c.Idempotency.Scope, string(OrderInQueue)) {
+		k.fail(key+".idempotency.scope", "is a name, which every queue given it would share; remove it to keep each queue's keys apart")
 	}
 	if _, err := payload.ParseSelector(c.Order.Key); c.Order.Key != "" && err != nil || c.Order.Key == "id" {
 		k.fail(key+".order.key", "is not a key that messages share; write header.NAME or body.PATH, such as header.account")
@@ -120,6 +123,9 @@ func (k configCheck) combination(key string, c Consumer) {
 	} else if c.DeadLetter == c.Queue {
 		k.fail(key+".dead_letter", "is the queue itself, so failed messages would loop; name another queue")
 	}
+	if c.Order.Key == "type" && c.Envelope == "" {
+		k.fail(key+".order.key", "is type, which only an envelope has; set envelope, or write header.NAME or body.PATH")
+	}
 	switch limit := c.Concurrency; {
 	case limit.Max == 0:
 		k.fail(key+".concurrency.max", "is missing; set it beside min")
@@ -138,19 +144,10 @@ func (k configCheck) connections(key string, c Consumer, given inCode) {
 	if c.Broker == "" && !given.broker {
 		k.fail(key+".broker", "is missing; set it to the broker's URL")
 	}
-	if c.Idempotency.Store == "" && !given.store && k.wantsGuard(key, c.Idempotency) {
+	if c.Idempotency.Store == "" && !given.store && c.Idempotency != (Idempotency{}) {
 		k.fail(key+".idempotency.store", "is missing, so duplicates would run; set it, or remove the other idempotency settings")
 	}
 	if c.Fleet.Store == "" && !given.fleetStore && c.Fleet != (Fleet{}) {
 		k.fail(key+".fleet.store", "is missing, so the fleet's limits would not hold; set it to the URL of Redis, or remove them")
 	}
-}
-
-// wantsGuard reports whether any idempotency setting was chosen. The whole set
-// of defaults is what resolve filled in earlier, unless a file spells it out.
-func (k configCheck) wantsGuard(key string, i Idempotency) bool {
-	return i != (Idempotency{}) && i != consumerDefaults.Idempotency || slices.ContainsFunc(consumerSettings, func(setting settings.Field) bool {
-		_, written := k.origins[key+"."+setting.Key]
-		return written && strings.HasPrefix(setting.Key, "idempotency.")
-	})
 }

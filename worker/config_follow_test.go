@@ -2,19 +2,20 @@ package worker
 
 import (
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/drover/drover/internal/testkit"
 )
 
 func writeText(t *testing.T, path, text string) {
 	t.Helper()
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, os.WriteFile(path, []byte(text), 0o600))
 }
 
 func yamlWithConcurrency(n int) string {
@@ -63,9 +64,7 @@ func TestFollowConfigWrittenInPlace(t *testing.T) {
 			expect(step.want)
 		}
 
-		if err := os.Remove(path); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, os.Remove(path))
 		expect("read config")
 		expect("")
 		writeText(t, path, yamlWithConcurrency(8)+"...\n")
@@ -92,29 +91,43 @@ func TestFollowConfigWaitsForASlowWriter(t *testing.T) {
 func TestFollowConfigReplaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		t.Chdir(t.TempDir())
-		check := func(err error) {
-			t.Helper()
-			if err != nil {
-				t.Fatal(err)
-			}
-		}
 		// The kubelet writes a new folder, then swaps the ..data link to it.
 		publish := func(n int) {
 			folder := fmt.Sprint("..", n)
-			check(os.Mkdir(folder, 0o700))
+			testkit.Must(t, os.Mkdir(folder, 0o700))
 			writeText(t, folder+"/drover.yaml", yamlWithConcurrency(n))
-			check(os.Symlink(folder, "..data_tmp"))
-			check(os.Rename("..data_tmp", "..data"))
+			testkit.Must(t, os.Symlink(folder, "..data_tmp"))
+			testkit.Must(t, os.Rename("..data_tmp", "..data"))
 		}
 		publish(16)
-		check(os.Symlink("..data/drover.yaml", "drover.yaml"))
+		testkit.Must(t, os.Symlink("..data/drover.yaml", "drover.yaml"))
 		expect := followForTest(t, "drover.yaml")
 		expect("concurrency 16,")
 		publish(4)
 		expect("concurrency 4,")
 
 		writeText(t, "next", strings.TrimSpace(yamlWithConcurrency(48)))
-		check(os.Rename("next", "drover.yaml"))
+		testkit.Must(t, os.Rename("next", "drover.yaml"))
 		expect("concurrency 48,")
+	})
+}
+
+func TestUpdateHoldsUntilTheFileChanges(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "drover.yaml")
+		writeText(t, path, yamlWithConcurrency(16))
+		w, err := Load(path, WithLogger(slog.New(slog.DiscardHandler)))
+		testkit.Must(t, err)
+		testkit.Must(t, w.Update(Config{Consumers: map[string]Consumer{"p": {Broker: "memory://", Queue: "q", Concurrency: Concurrency{Max: 2}}}}))
+		go followConfig(t.Context(), path, w.reload)
+
+		for _, step := range []struct{ written, want int }{{16, 2}, {4, 4}, {16, 16}} {
+			writeText(t, path, yamlWithConcurrency(step.written))
+			time.Sleep(1500 * time.Millisecond)
+			synctest.Wait()
+			if got := w.config.Consumers["p"].Concurrency.Max; got != step.want {
+				t.Errorf("with %d in the file, concurrency is %d, want %d", step.written, got, step.want)
+			}
+		}
 	})
 }

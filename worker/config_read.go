@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"crypto/sha256"
 	"fmt"
 
 	"github.com/drover/drover/internal/settings"
@@ -37,7 +38,7 @@ func parseConfig(path string, data []byte) (Config, error) {
 	// Only the document can tell a consumer's false or off from nothing at all.
 	doc.Inherit("defaults", "consumers")
 	c, origins := doc.Decode(parseSetting)
-	c.origins = origins
+	c.file = configFile{sha256.Sum256(data), origins}
 
 	check := configCheck{origins, &doc.Problems}
 	check.values("defaults", c.Defaults)
@@ -52,5 +53,5 @@ func parseConfig(path string, data []byte) (Config, error) {
 // problem puts key, such as "consumers.payments.broker", and the place where it
 // was written before err.
 func (c Config) problem(key string, err error) error {
-	return c.origins.Of(key).Wrap(err)
+	return c.file.origins.Of(key).Wrap(err)
 }

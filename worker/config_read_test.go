@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 	"unicode/utf16"
+
+	"github.com/drover/drover/internal/testkit"
 )
 
 const (
@@ -27,9 +29,7 @@ func setSampleEnv(t *testing.T) {
 func readText(t *testing.T, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	return string(data)
 }
 
@@ -44,9 +44,7 @@ func resolveYAML(text string) (Config, error) {
 func mustResolveYAML(t *testing.T, text string) Config {
 	t.Helper()
 	c, err := resolveYAML(text)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	return c
 }
 
@@ -81,7 +79,7 @@ func TestReadConfigSample(t *testing.T) {
 		},
 	}}
 	got, err := ReadConfig("testdata/drover.yaml")
-	if got.origins = nil; err != nil || !reflect.DeepEqual(got, want) {
+	if got.file = (configFile{}); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
 	}
 }
@@ -106,7 +104,7 @@ func TestReadConfigAsPeopleSaveIt(t *testing.T) {
 		"merges":          "x-a: &a {queue: no, envelope: sns}\nx-b: &b {<<: *a, envelope: off}\n" + replace("envelope: sns", "<<: [*a, *b]"),
 	} {
 		got, err := resolveYAML(text)
-		if got.origins = want.origins; err != nil || !reflect.DeepEqual(got, want) {
+		if got.file = want.file; err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
 	}
@@ -146,7 +144,11 @@ func TestReadConfigRefusesSetting(t *testing.T) {
 		"retry: [1]":                    ".retry: is a section, not a list",
 		"<<: 1":                         ".<<: merges only sections",
 		"dead_letter: q":                ".dead_letter: is the queue itself",
-		"dead_letter: off":              ".dead_letter: cannot be switched off",
+		"dead_letter: off":              ".dead_letter: is always on",
+		"dead_letter: true":             ".dead_letter: is always on",
+		"idempotency:":                  ".idempotency: is a section; indent its keys under it: store,",
+		"order:":                        ".order: is a section; indent its keys under it: key, scope (to do without it, write off)",
+		"order: {key: type}":            ".order.key: is type, which only an envelope has",
 		`dead_letter: "a\nb"`:           ".dead_letter: holds a line break",
 		"dead_letter: !secret d":        ".dead_letter: YAML tags are not supported",
 		"dead_letter: “d”":              ".dead_letter: starts with a curly quote",
@@ -164,6 +166,7 @@ func TestReadConfigRefusesSetting(t *testing.T) {
 		"idempotency: {store: '${EMPTY}'}":          ".idempotency.store: ${EMPTY} is unset or empty",
 		"idempotency: {key: id}":                    ".idempotency.store: is missing",
 		"idempotency: {store: s, key: type}":        ".idempotency.key: is not a key",
+		"idempotency: {store: s, scope: queue}":     ".idempotency.scope: is a name",
 		"idempotency: ${REDIS_URL}":                 ".idempotency: is a section",
 	} {
 		t.Run(line, func(t *testing.T) {
@@ -288,8 +291,10 @@ func FuzzParseConfig(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if again, err := c.resolve(nil); err != nil || !reflect.DeepEqual(again, c) {
-			t.Errorf("resolving again gave %+v, %v; want %+v", again, err, c)
+		for name, consumer := range c.Consumers {
+			if again := consumer.WithDefaults(); again != consumer || consumer.Concurrency.Min < 1 || consumer.Timeout <= 0 {
+				t.Errorf("%s was accepted as %+v, and with defaults is %+v", name, consumer, again)
+			}
 		}
 	})
 }

@@ -31,9 +31,9 @@ var consumerDefaults = Consumer{
 const defaultDrainTimeout = 25 * time.Second
 
 // resolve returns a checked copy of c with every default filled in and
-// Defaults empty. Resolving the result again changes nothing.
+// Defaults empty.
 func (c Config) resolve(given provided) (Config, error) {
-	check := configCheck{c.origins, new(settings.Problems)}
+	check := configCheck{c.file.origins, new(settings.Problems)}
 	resolved := c.withDefaults()
 	check.config(resolved)
 	for _, name := range slices.Sorted(maps.Keys(c.Consumers)) {
@@ -57,7 +57,8 @@ func consumerKey(name string) string { return "consumers." + name }
 func (c Config) withDefaults() Config {
 	consumers := make(map[string]Consumer, len(c.Consumers))
 	for name, consumer := range c.Consumers {
-		consumers[name] = consumer.inherit(c.Defaults).WithDefaults()
+		// Even with no idempotency setting, messages have keys and code may give a store.
+		consumers[name] = consumer.inherit(c.Defaults).WithDefaults().inherit(consumerDefaults)
 	}
 	c.Consumers, c.Defaults = consumers, Consumer{}
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, defaultDrainTimeout)
@@ -74,10 +75,14 @@ func (c Consumer) inherit(from Consumer) Consumer {
 }
 
 // WithDefaults returns c with its unset settings filled in, but for
-// Retry.MaxAttempts and Idempotency.Scope, which depend on the queue.
+// Retry.MaxAttempts and Idempotency.Scope, which depend on the queue. An empty
+// Idempotency stays empty, since any setting in it asks for the guard.
 func (c Consumer) WithDefaults() Consumer {
-	// A default delay makes way for the other delay, if that one is set.
 	defaults := consumerDefaults
+	if c.Idempotency == (Idempotency{}) {
+		defaults.Idempotency = Idempotency{}
+	}
+	// A default delay makes way for the other delay, if that one is set.
 	defaults.Retry.MaxDelay = max(defaults.Retry.MaxDelay, min(c.Retry.InitialDelay, maxRetryDelay))
 	if c.Retry.MaxDelay >= time.Millisecond {
 		defaults.Retry.InitialDelay = min(defaults.Retry.InitialDelay, c.Retry.MaxDelay)

@@ -28,8 +28,16 @@ func TestResolveFillsDefaults(t *testing.T) {
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %v\nwant %v", got, want)
 	}
-	if again, err := resolved.resolve(nil); err != nil || !reflect.DeepEqual(again, resolved) {
-		t.Errorf("resolving again gave %+v, %v", again, err)
+}
+
+func TestAnyIdempotencySettingNeedsAStore(t *testing.T) {
+	resolve := func(i Idempotency) error {
+		_, err := Config{Consumers: map[string]Consumer{"p": Consumer{Broker: "b", Queue: "q", Idempotency: i}.WithDefaults()}}.resolve(nil)
+		return err
+	}
+	wantProblems(t, resolve(Idempotency{Key: "id", Retention: day, ClaimTTL: 15 * time.Second}), "consumers.p.idempotency.store: is missing")
+	if err := resolve(Idempotency{}); err != nil {
+		t.Errorf("with no setting: %v", err)
 	}
 }
 

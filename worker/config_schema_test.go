@@ -66,7 +66,7 @@ func addYAMLForms(section *generator.Schema, t reflect.Type, definitions generat
 			addYAMLForms(definitions[typ.Name()], typ, definitions)
 			if f.Has("single") {
 				forms = append(forms, count)
-			} else {
+			} else if !f.Has("off") {
 				forms = append(forms, &generator.Schema{Type: "null"})
 			}
 		}
@@ -121,7 +121,7 @@ func TestSchemaJudgesFiles(t *testing.T) {
 	}
 	for _, line := range []string{
 		"concurency: 4", "concurrency: 0", "concurrency: {mni: 1}", "timeout: 30", "timeout: soon", "rate: 200", "paused: maybe",
-		"envelope: soap", "order: {scope: world}", "idempotency: {store: }", "breaker: off",
+		"envelope: soap", "order: {scope: world}", "idempotency: {store: }", "breaker: off", "idempotency:",
 	} {
 		if validate(sampleConsumer+"    "+line) == nil {
 			t.Errorf("accepted %s", line)

@@ -92,7 +92,7 @@ func (d decoder) value(n *node, f Field, into reflect.Value) (err error) {
 		return errors.New("starts with a curly quote, which YAML keeps as text; use straight quotes")
 	case f.Has("off") && strings.EqualFold(text, "off"):
 		return nil
-	case text == "":
+	case text == "" && (!f.isSection() || f.Has("single")):
 		err = errors.New("is blank; give it a value, or remove it")
 	case f.typ.Kind() == reflect.Map:
 		err = errors.New("is a section; indent each name on a line of its own under it")

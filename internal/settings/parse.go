@@ -56,7 +56,8 @@ func (p *parser) convert(n *yaml.Node, f Field, origin Origin) *node {
 	switch {
 	case !strings.HasPrefix(n.ShortTag(), "!!") || n.ShortTag() == "!!binary":
 		p.problems.Addf(origin, "YAML tags are not supported; write a plain value or ${NAME}, and quote a value that starts with !")
-	case isNull(n) && f.isSection() && !f.Has("single"):
+	case isNull(n) && f.isSection() && !f.Has("single") && !f.Has("off"):
+		// A section that can be off stays blank, so that losing its last key does not switch it off.
 		return newSection(origin)
 	case isNull(n):
 		return &node{origin: origin}
