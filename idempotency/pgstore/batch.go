@@ -97,6 +97,7 @@ func (r *round) add(position int, c *idempotency.Claim) {
 }
 
 func (s *Store) send(ctx context.Context, sql string, r *round, records []idempotency.Record) (err error) {
+	s.startPruning()
 	defer func() { s.leaveIfReadOnly(err) }()
 	rows, err := s.guard.Query(ctx, sql, r.scopes, r.keys, r.owners, r.fingerprints, r.ttls, r.retentions, r.failures, r.lapses, r.strikes)
 	if err != nil {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"github.com/drover/drover/idempotency"
 	"github.com/drover/drover/idempotency/memstore"
 	"github.com/drover/drover/idempotency/pgstore"
+	"github.com/drover/drover/internal/testkit"
 )
 
 // inbox is a store on a team's pool of two connections, and a table of effects.
@@ -102,9 +102,7 @@ func TestInTxRollsBack(t *testing.T) {
 			return err
 		},
 	} {
-		if err := in.handle(in.take(want), rest); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("InTx gave %v, want %q", err, want)
-		}
+		testkit.Mentions(t, in.handle(in.take(want), rest), want)
 		expectState(t, in.store, newClaim(want), idempotency.Busy)
 	}
 	func() {
@@ -169,8 +167,6 @@ func TestOpenTransactionsDoNotHoldUpTheGuard(t *testing.T) {
 func TestInTxNeedsAClaimInPostgres(t *testing.T) {
 	elsewhere := idempotency.NewContext(t.Context(), &idempotency.Held{Store: memstore.New()})
 	for _, ctx := range []context.Context{t.Context(), elsewhere} {
-		if err := pgstore.InTx(ctx, nothingMore); err == nil || !strings.Contains(err.Error(), "store is PostgreSQL") {
-			t.Errorf("InTx gave %v", err)
-		}
+		testkit.Mentions(t, pgstore.InTx(ctx, nothingMore), "store is PostgreSQL")
 	}
 }

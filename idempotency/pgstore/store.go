@@ -41,8 +41,8 @@ type Store struct {
 	guard, handlers *pgxpool.Pool
 	ownsHandlers    bool
 
-	stopPruning context.CancelFunc
-	pruner      sync.WaitGroup
+	startPruning, stopPruning context.CancelFunc
+	pruner                    sync.WaitGroup
 }
 
 func init() {
@@ -66,7 +66,7 @@ func fromURL(url string) (idempotency.Store, error) {
 		if parse, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
 			parse.ConnString = "the URL" // pgx hides only the passwords that it recognises
 		}
-		return nil, fmt.Errorf("postgres: %w", err)
+		return nil, fmt.Errorf("postgres: %w", storeurl.Redact(u, err))
 	}
 	pool, err := pgxpool.NewWithConfig(context.Background(), config)
 	if err != nil {
@@ -83,7 +83,8 @@ func fromURL(url string) (idempotency.Store, error) {
 
 // New returns a store whose [InTx] transactions run on the team's own pool,
 // which Close leaves open. For the guard it opens up to four more connections
-// with the pool's settings. It deletes expired records until it is closed.
+// with the pool's settings. From its first use until it is closed, it deletes
+// expired records.
 func New(pool *pgxpool.Pool) (*Store, error) {
 	config := pool.Config()
 	config.MaxConns, config.MinConns, config.MinIdleConns = guardConns, 0, 0
@@ -92,8 +93,12 @@ func New(pool *pgxpool.Pool) (*Store, error) {
 		return nil, fmt.Errorf("postgres: %w", err)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	s := &Store{guard: guard, handlers: pool, stopPruning: cancel}
-	s.pruner.Go(func() { s.keepPruning(ctx) })
+	unused, use := context.WithCancel(ctx)
+	s := &Store{guard: guard, handlers: pool, startPruning: use, stopPruning: cancel}
+	s.pruner.Go(func() {
+		<-unused.Done() // a store that is built only to check its URL must not connect
+		s.keepPruning(ctx)
+	})
 	return s, nil
 }
 

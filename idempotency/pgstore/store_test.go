@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -122,12 +123,26 @@ func TestWorkersPruneUnasked(t *testing.T) {
 	execute(t, url, `INSERT INTO drover_idempotency
 		SELECT 's', int4send(n), 'w', NULL, 0, 0, 0, 0, now() + interval '1h' * sign(n - 5000.5) FROM generate_series(1, 5010) n`)
 	for range 3 {
-		storeAt(t, url)
+		_, err := storeAt(t, url).Check(t.Context())
+		testkit.Must(t, err)
 	}
 	pool := poolAt(t, url)
 	testkit.Eventually(t, "only the retained rows are left", func() bool {
 		return queryOne[bool](t, pool, "SELECT count(*) = 10 AND bool_and(expires_at > now()) FROM drover_idempotency")
 	})
+}
+
+func TestAnUnusedStoreConnectsToNothing(t *testing.T) {
+	t.Parallel()
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	testkit.Must(t, err)
+	defer listener.Close()
+	storeAt(t, "postgres://app@"+listener.Addr().String()+"/db")
+	testkit.Must(t, listener.SetDeadline(time.Now().Add(300*time.Millisecond)))
+	if conn, err := listener.Accept(); err == nil {
+		conn.Close()
+		t.Error("the store connected")
+	}
 }
 
 func TestCheckWarns(t *testing.T) {
@@ -194,14 +209,16 @@ func TestOwnServer(t *testing.T) {
 
 func TestBadURLsKeepPasswords(t *testing.T) {
 	for url, want := range map[string]string{
-		"postgres://app:hunter2@127.0.0.1:port/db":               "malformed",
-		"postgres://app:1/hunter2@127.0.0.1/db":                  "percent-encode",
-		"postgres://app:hunter2@127.0.0.1/db?sslmode=odd":        "sslmode",
-		"postgres://127.0.0.1/db?password=hunter2&sslmode=odd":   "sslmode",
-		"postgres://127.0.0.1?password=hunter2&pool_max_conns=0": "pool_max_conns",
+		"postgres://app:hunter2@127.0.0.1:port/db":          "malformed",
+		"postgres://127.0.0.1?password=a#hunter2":           "parameters are malformed",
+		"postgres://app:1/hunter2@127.0.0.1/db":             "percent-encode",
+		"postgres://app:hunter2@127.0.0.1/db?sslmode=odd":   "sslmode",
+		"postgres://127.0.0.1/db?password=a&hunter2":        "percent-encode any &",
+		"postgres://app:hunter2@127.0.0.1?pool_max_conns=0": "pool_max_conns",
 	} {
-		if _, err := idempotency.FromURL(url); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("%s gave %v, want %q and no password", url, err, want)
+		_, err := idempotency.FromURL(url)
+		if testkit.Mentions(t, err, want); strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q holds the password", err)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/drover/drover/idempotency"
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/redisserver"
 )
 
@@ -70,6 +71,9 @@ func TestBadURLsKeepPasswords(t *testing.T) {
 		"redis://:hunter2@127.0.0.1:port":                    "malformed",
 		"redis://:1/hunter2@127.0.0.1":                       "percent-encode",
 		"redis://:1?hunter2@127.0.0.1":                       "percent-encode",
+		"redis://127.0.0.1?master_name=m&password=a&hunter2": "percent-encode any &",
+		"redis://127.0.0.1?master_name=m&password=hunter2%":  "parameters are malformed",
+		"redis://127.0.0.1?master_name=m&password=a#hunter2": "parameters are malformed",
 		"redis://:hunter2@127.0.0.1?colour=red":              "colour",
 		"redis://:hunter2@127.0.0.1?cluster=maybe":           "true or false",
 		"redis://:hunter2@127.0.0.1/2?cluster=true":          "database 0",
@@ -79,8 +83,9 @@ func TestBadURLsKeepPasswords(t *testing.T) {
 		"redis://127.0.0.1?master_name=m&route_randomly=yes": "route_randomly",
 		"redis://127.0.0.1?master_name=m&replica_only=true":  "go to the master",
 	} {
-		if _, err := idempotency.FromURL(url); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("%s gave %v, want %q and no password", url, err, want)
+		_, err := idempotency.FromURL(url)
+		if testkit.Mentions(t, err, want); strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q holds the password", err)
 		}
 	}
 }

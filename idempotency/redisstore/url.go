@@ -56,14 +56,14 @@ func newClient(url string) (redis.UniversalClient, error) {
 	case cluster:
 		options, err := redis.ParseClusterURL(u.String())
 		if err != nil {
-			return nil, err
+			return nil, storeurl.Redact(u, err)
 		}
 		options.ContextTimeoutEnabled = true
 		return connect(redis.NewClusterClient, options, options.TLSConfig, caFile)
 	case query.Has("master_name"):
 		options, err := redis.ParseFailoverURL(u.String())
 		if err != nil {
-			return nil, err
+			return nil, storeurl.Redact(u, err)
 		}
 		if options.RouteByLatency || options.RouteRandomly || options.ReplicaOnly {
 			return nil, errors.New("redis: records must go to the master; remove route_by_latency, route_randomly and replica_only")
@@ -73,7 +73,7 @@ func newClient(url string) (redis.UniversalClient, error) {
 	default:
 		options, err := redis.ParseURL(u.String())
 		if err != nil {
-			return nil, err
+			return nil, storeurl.Redact(u, err)
 		}
 		options.ContextTimeoutEnabled = true
 		return connect(redis.NewClient, options, options.TLSConfig, caFile)
