@@ -3,6 +3,8 @@ package registry
 import (
 	"strings"
 	"testing"
+
+	"github.com/drover/drover/internal/testkit"
 )
 
 func newRegistry() *Registry[string] {
@@ -36,8 +38,8 @@ func TestErrorsGiveARemedyAndNoPassword(t *testing.T) {
 		"u:hunter2@host":       "no scheme; start it with one of far://, near://",
 	} {
 		_, err := newRegistry().New(Scheme(url), url)
-		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("%s gave %v, want %q", url, err, want)
+		if testkit.Mentions(t, err, want); strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q holds the password", err)
 		}
 	}
 }

@@ -12,7 +12,8 @@ import (
 // The test's own *testing.T.
 var t *testing.T
 
-// TestExamples runs the examples, which go test cannot do without a *testing.T.
+// TestExamples runs the examples, which need a *testing.T. Their Want calls
+// stand in for an Output comment.
 func TestExamples(test *testing.T) {
 	t = test
 	Example()
@@ -35,7 +36,7 @@ func Example() {
 		workertest.Message{Body: `{"amount": -1}`},
 	)
 	got[0].WantDone(t, 3)
-	got[1].WantDead(t, "permanent", "must be positive")
+	got[1].WantDead(t, worker.ReasonPermanent, "must be positive")
 }
 
 func ExampleConsumer_RunTwice() {

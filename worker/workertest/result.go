@@ -49,7 +49,7 @@ func (r Result) WantDone(t testing.TB, runs int) {
 }
 
 // WantDead fails the test unless the message was dead-lettered for this reason,
-// such as "permanent" or "exhausted", with an error that contains text.
+// such as [worker.ReasonPermanent], with an error that contains text.
 func (r Result) WantDead(t testing.TB, reason, text string) {
 	t.Helper()
 	if r.Outcome != Dead || r.Failure.Reason != reason || !strings.Contains(r.Failure.Error, text) {

@@ -112,7 +112,7 @@ func (tr *trial) send(broker *memory.Broker, queue string) {
 		headers := map[string]string{indexHeader: strconv.Itoa(i)}
 		maps.Copy(headers, m.Headers)
 		broker.Send(queue, transport.Message{ID: id, Body: []byte(m.Body), Headers: headers, Group: m.Group})
-		// It is one unless its handler succeeds or it is dead-lettered.
+		// A message is a duplicate unless its handler succeeds or it is dead-lettered.
 		tr.results = append(tr.results, Result{ID: id, Outcome: Duplicate})
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/drover/drover/idempotency"
 	"github.com/drover/drover/idempotency/memstore"
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/worker"
 )
 
@@ -199,9 +200,7 @@ func TestWhatCannotEndFailsWithItsCause(t *testing.T) {
 		if want == "lower Config" {
 			messages = messages[:1]
 		}
-		if err := simulate(t, &trial{Consumer: c, messages: messages}); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
+		testkit.Mentions(t, simulate(t, &trial{Consumer: c, messages: messages}), want)
 	}
 }
 
