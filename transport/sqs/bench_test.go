@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/sqsserver"
 	"github.com/drover/drover/transport"
 )
@@ -18,11 +19,11 @@ func BenchmarkDrain(b *testing.B) {
 	server := sqsserver.Shared(b)
 	remote := server.TestQueue(b, sqsserver.Spec{})
 	body := bytes.Repeat([]byte("x"), 256)
-	check(b, remote.Fill(b.N, func(int) transport.Message { return transport.Message{Body: body} }))
+	testkit.Must(b, remote.Fill(b.N, func(int) transport.Message { return transport.Message{Body: body} }))
 	broker, err := transport.FromURL(server.BrokerURL())
-	check(b, err)
+	testkit.Must(b, err)
 	q, err := broker.Open(b.Context(), transport.Options{Queue: remote.URL})
-	check(b, err)
+	testkit.Must(b, err)
 	defer q.Close(context.Background())
 	remote.SetLatency(10 * time.Millisecond)
 	remote.ResetStats()
@@ -45,7 +46,7 @@ func BenchmarkDrain(b *testing.B) {
 			return nil
 		})
 	}
-	check(b, work.Wait())
+	testkit.Must(b, work.Wait())
 	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "messages/s")
 	b.ReportMetric(float64(remote.Stats().Total())/float64(b.N), "requests/message")
 }

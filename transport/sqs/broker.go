@@ -52,7 +52,6 @@ func fromURL(raw string) (transport.Broker, error) {
 	if delete(query, "endpoint"); err != nil || len(query) > 0 || len(endpoints) > 1 {
 		return nil, errors.New("the SQS URL takes one parameter, endpoint" + form)
 	}
-	load := []func(*config.LoadOptions) error{config.WithRegion(u.Host)}
 	var endpoint *string
 	if len(endpoints) == 1 {
 		if endpoint = &endpoints[0]; parseHTTP(*endpoint) == nil {
@@ -60,7 +59,7 @@ func fromURL(raw string) (transport.Broker, error) {
 		}
 	}
 	return &broker{options: func(ctx context.Context) (sqs.Options, error) {
-		cfg, err := config.LoadDefaultConfig(ctx, load...)
+		cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(u.Host))
 		if err != nil {
 			return sqs.Options{}, fmt.Errorf("%w: mend the AWS configuration: %w", transport.ErrSetup, err)
 		}

@@ -8,6 +8,7 @@ import (
 
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/sqsserver"
 	"github.com/drover/drover/transport"
@@ -29,13 +30,15 @@ func TestConformance(t *testing.T) {
 }
 
 func target(client *awssqs.Client, fifo bool) transporttest.Target {
-	const lease = 3 * time.Second
+	// This is the longest lease with polls of one second. They come out of the
+	// lease, and the rest must last through the pauses of a busy machine.
+	const lease = 5 * time.Second
 	return transporttest.Target{
 		Lease:   lease,
 		Creates: !fifo, // a FIFO name cannot end in "-missing"
 		NewQueue: func(t *testing.T) (transport.Broker, transport.Options) {
 			url, deadURL, err := sqsserver.CreateQueue(client, testserver.Name(), sqsserver.Spec{Lease: lease, FIFO: fifo})
-			check(t, err)
+			testkit.Must(t, err)
 			t.Cleanup(func() {
 				for _, url := range []string{url, deadURL, url + "-missing", url + "-missing-dlq"} {
 					_, _ = client.DeleteQueue(context.Background(), &awssqs.DeleteQueueInput{QueueUrl: &url}) // the last two may not exist

@@ -3,6 +3,7 @@ package sqs
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"path"
 	"strconv"
 	"strings"
@@ -10,6 +11,9 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+
+	"github.com/drover/drover/internal/wait"
+	"github.com/drover/drover/transport"
 )
 
 // createdReceiveLimit is far above any usual attempt limit, because hand-backs count too.
@@ -25,6 +29,8 @@ func (s *survey) createSource(ctx context.Context) error {
 	deadName := base + "-dlq" + name[len(base):]
 	if s.opts.DeadLetter != "" {
 		deadName = path.Base(s.opts.DeadLetter)
+	} else if !queueName.MatchString(deadName) {
+		return fmt.Errorf("%w: the dead-letter queue's name %q would be over 80 characters; set dead_letter", transport.ErrSetup, deadName)
 	}
 	settings := attributes{}
 	if strings.HasSuffix(deadName, fifoSuffix) == fifo && deadName != name {
@@ -65,10 +71,8 @@ func (s *survey) create(ctx context.Context, name string, settings attributes) (
 	if err != nil {
 		return nil, explain(err, "sqs:CreateQueue", name)
 	}
-	select {
-	case <-time.After(createWait):
-		return &remote{client: s.client, url: *out.QueueUrl, maxBytes: maxBytes}, nil
-	case <-ctx.Done():
+	if !wait.Sleep(ctx, createWait) {
 		return nil, ctx.Err()
 	}
+	return &remote{client: s.client, url: *out.QueueUrl, maxBytes: maxBytes}, nil
 }

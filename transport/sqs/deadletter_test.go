@@ -13,6 +13,7 @@ import (
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/sqsserver"
 	"github.com/drover/drover/transport"
 )
@@ -27,7 +28,7 @@ func TestTheNoteIsVersion1(t *testing.T) {
 	if id := held[0].Header("drover-id"); id != "m0" {
 		t.Errorf("drover-id is %q", id)
 	}
-	check(t, held[0].DeadLetter(t.Context(), failure))
+	testkit.Must(t, held[0].DeadLetter(t.Context(), failure))
 
 	want := `{"id":"m0","source":"` + remote.Name + `","reason":"exhausted","error":"card declined","attempts":5,` +
 		`"queue":"payments","time":"2026-01-02T03:04:05Z"}`
@@ -35,7 +36,7 @@ func TestTheNoteIsVersion1(t *testing.T) {
 	if got := d.Header("drover-failure"); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
-	check(t, d.Release(t.Context(), transport.History{}))
+	testkit.Must(t, d.Release(t.Context(), transport.History{}))
 	if got := sweepAll(t, q, transport.Keep); len(got) != 1 || got[0].Failure != failure || got[0].ID != "m0" {
 		t.Errorf("read back %+v", got)
 	}
@@ -61,7 +62,7 @@ func TestTheOriginalSurvivesHoweverLittleRoomThereIs(t *testing.T) {
 			must(sqsserver.Shared(t).Client().SendMessage(t.Context(),
 				&awssqs.SendMessageInput{QueueUrl: &remote.URL, MessageBody: &body, MessageAttributes: attributes}))(t)
 			original := receive(t, open(t, remote), 1)[0]
-			check(t, original.DeadLetter(t.Context(), long))
+			testkit.Must(t, original.DeadLetter(t.Context(), long))
 			wantCount(t, remote, 0)
 
 			letter := receive(t, open(t, remote.DeadLetter), 1)[0]
@@ -95,11 +96,11 @@ func TestADeadLetterFitsASizeLimitThatWasNotKnown(t *testing.T) {
 	remote := newQueue(t, sqsserver.Spec{})
 	q := open(t, remote)
 	set(t, remote.DeadLetter, "MaximumMessageSize", "1024")
-	check(t, remote.Send(transport.Message{Body: bytes.Repeat([]byte("x"), 1024)}))
-	check(t, receive(t, q, 1)[0].DeadLetter(t.Context(), failure))
+	testkit.Must(t, remote.Send(transport.Message{Body: bytes.Repeat([]byte("x"), 1024)}))
+	testkit.Must(t, receive(t, q, 1)[0].DeadLetter(t.Context(), failure))
 	wantCount(t, remote.DeadLetter, 1)
 
-	check(t, remote.Send(transport.Message{Body: bytes.Repeat([]byte("x"), 1025)}))
+	testkit.Must(t, remote.Send(transport.Message{Body: bytes.Repeat([]byte("x"), 1025)}))
 	wantError(t, receive(t, q, 1)[0].DeadLetter(t.Context(), failure), errors.ErrUnsupported)
 	wantCount(t, remote, 1)
 }
@@ -108,12 +109,12 @@ func TestTheOriginalStaysUntilItsCopyIsConfirmed(t *testing.T) {
 	t.Parallel()
 	remote, _, held := hold(t, sqsserver.Spec{}, 2)
 	remote.DeadLetter.Inject(sqsserver.Fault{Kind: sqsserver.FailEntry, Times: 1})
-	wantError(t, held[0].DeadLetter(t.Context(), failure), nil, remote.DeadLetter.Name)
+	testkit.Mentions(t, held[0].DeadLetter(t.Context(), failure), remote.DeadLetter.Name)
 	wantCount(t, remote, 2)
 
 	remote.Inject(sqsserver.Fault{Kind: sqsserver.FailEntry, Action: sqsserver.Delete, Times: 1})
-	wantError(t, held[0].DeadLetter(t.Context(), failure), nil)
-	check(t, held[0].DeadLetter(t.Context(), failure))
+	testkit.Mentions(t, held[0].DeadLetter(t.Context(), failure))
+	testkit.Must(t, held[0].DeadLetter(t.Context(), failure))
 	wantCount(t, remote.DeadLetter, 1)
 
 	remote.DeadLetter.Delete()
@@ -126,7 +127,7 @@ func TestAStandardQueueCanDeadLetterToAFIFOOne(t *testing.T) {
 	remote, dead := newQueue(t, sqsserver.Spec{}), newQueue(t, sqsserver.Spec{FIFO: true})
 	fill(t, remote, 1, 1)
 	q := must(tryOpen(t, transport.Options{Queue: remote.Name, DeadLetter: dead.Name}))(t)
-	check(t, receive(t, q, 1)[0].DeadLetter(t.Context(), failure))
+	testkit.Must(t, receive(t, q, 1)[0].DeadLetter(t.Context(), failure))
 	wantCount(t, dead, 1)
 }
 
@@ -141,7 +142,7 @@ func TestSendSplitsBatchesBySize(t *testing.T) {
 	}
 	messages[0].Body = bytes.Repeat([]byte("x"), 600<<10)
 	messages[1].Body = messages[0].Body
-	check(t, q.Send(t.Context(), messages...))
+	testkit.Must(t, q.Send(t.Context(), messages...))
 	wantCount(t, remote, len(messages))
 	if n := remote.Stats().Total(); n != 3 {
 		t.Errorf("it took %d requests", n)
@@ -165,7 +166,7 @@ func TestSendRefusesWhatSQSCannotCarry(t *testing.T) {
 		`header "empty"`: {Body: good.Body, Group: "g", Headers: map[string]string{"empty": ""}},
 		"10 headers":     {Body: good.Body, Group: "g", Headers: ten, ID: "a"},
 	} {
-		wantError(t, q.Send(t.Context(), good, bad), nil, "message 2", cause)
+		testkit.Mentions(t, q.Send(t.Context(), good, bad), "message 2", cause)
 	}
 	wantCount(t, remote, 0)
 }

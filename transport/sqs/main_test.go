@@ -6,17 +6,19 @@ import (
 	"fmt"
 	"net/url"
 	"os"
-	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/config"
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"go.uber.org/goleak"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/sqsserver"
 	"github.com/drover/drover/transport"
+	"github.com/drover/drover/transport/sqs"
 )
 
 // cloud is a client for the service that TEST_SQS_URL names, or nil.
@@ -70,7 +72,7 @@ func tryOpen(t *testing.T, opts transport.Options) (fullQueue, error) {
 	if err != nil {
 		return nil, err
 	}
-	t.Cleanup(func() { check(t, q.Close(context.Background())) })
+	t.Cleanup(func() { testkit.Must(t, q.Close(context.Background())) })
 	return q.(fullQueue), nil
 }
 
@@ -82,7 +84,7 @@ func open(t *testing.T, remote *sqsserver.Queue) fullQueue {
 // fill sends n messages with the IDs m0, m1 and so on, spread over the groups g0, g1 and so on.
 func fill(t *testing.T, remote *sqsserver.Queue, n, groups int) {
 	t.Helper()
-	check(t, remote.Fill(n, func(i int) transport.Message {
+	testkit.Must(t, remote.Fill(n, func(i int) transport.Message {
 		return transport.Message{ID: fmt.Sprint("m", i), Body: fmt.Append(nil, "body ", i), Group: fmt.Sprint("g", i%groups)}
 	}))
 }
@@ -119,6 +121,20 @@ func together(deliveries []*transport.Delivery, call func(*transport.Delivery) e
 	return errs
 }
 
+// spy keeps the last request of one type that a broker made.
+type spy[Input any] struct{ last *Input }
+
+func (s *spy[Input]) on(client *awssqs.Client) transport.Broker {
+	return sqs.New(awssqs.New(client.Options(), func(o *awssqs.Options) { o.Interceptors.AddBeforeExecution(s) }))
+}
+
+func (s *spy[Input]) BeforeExecution(_ context.Context, call *smithyhttp.InterceptorContext) error {
+	if input, ok := call.Input.(*Input); ok {
+		s.last = input
+	}
+	return nil
+}
+
 func wantCount(t *testing.T, remote *sqsserver.Queue, want int) {
 	t.Helper()
 	if got := must(remote.Count())(t); got != want {
@@ -126,39 +142,19 @@ func wantCount(t *testing.T, remote *sqsserver.Queue, want int) {
 	}
 }
 
-// wantError checks that err is target, if that is set, and has all the words.
+// wantError checks that err is target and has all the words.
 func wantError(t *testing.T, err, target error, words ...string) {
 	t.Helper()
-	if err == nil || target != nil && !errors.Is(err, target) {
-		t.Fatalf("got error %v, want %v %q", err, target, words)
+	if !errors.Is(err, target) {
+		t.Fatalf("got error %v, want %v", err, target)
 	}
-	for _, word := range words {
-		if !strings.Contains(err.Error(), word) {
-			t.Errorf("error %q does not say %q", err, word)
-		}
-	}
-}
-
-func await(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for end := time.Now().Add(30 * time.Second); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(end) {
-			t.Fatal("gave up waiting for", what)
-		}
-	}
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Mentions(t, err, words...)
 }
 
 func must[T any](value T, err error) func(*testing.T) T {
 	return func(t *testing.T) T {
 		t.Helper()
-		check(t, err)
+		testkit.Must(t, err)
 		return value
 	}
 }

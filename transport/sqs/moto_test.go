@@ -1,7 +1,6 @@
 package sqs_test
 
 import (
-	"context"
 	"errors"
 	"testing"
 	"time"
@@ -9,12 +8,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/sqsserver"
 	"github.com/drover/drover/transport"
-	"github.com/drover/drover/transport/sqs"
 	"github.com/drover/drover/transport/transporttest"
 )
 
@@ -37,38 +35,25 @@ func TestMoto(t *testing.T) {
 			},
 		}))(t)
 		fill(t, remote, 2, 1)
-		var sent sendSpy
-		client := awssqs.New(server.Client().Options(), func(o *awssqs.Options) { o.Interceptors.AddBeforeExecution(&sent) })
-		q := must(sqs.New(client).Open(t.Context(), transport.Options{Queue: remote.Name}))(t).(fullQueue)
+		var sent spy[awssqs.SendMessageBatchInput]
+		q := must(sent.on(server.Client()).Open(t.Context(), transport.Options{Queue: remote.Name}))(t).(fullQueue)
 		defer q.Close(t.Context())
 
 		held := must(q.Receive(t.Context(), 10))(t)
 		if len(held) != 3 || idsOf(held[1:]) != "m0 m1 " {
 			t.Fatalf("one receive gave %s", idsOf(held))
 		}
-		check(t, held[0].DeadLetter(t.Context(), failure))
-		if got := aws.ToString(sent.last.MessageSystemAttributes["AWSTraceHeader"].StringValue); got != trace || held[0].Header("AWSTraceHeader") != trace {
+		testkit.Must(t, held[0].DeadLetter(t.Context(), failure))
+		if got := aws.ToString(sent.last.Entries[0].MessageSystemAttributes["AWSTraceHeader"].StringValue); got != trace || held[0].Header("AWSTraceHeader") != trace {
 			t.Errorf("received the trace header %q, and sent %q", held[0].Header("AWSTraceHeader"), got)
 		}
-		check(t, errors.Join(together(held[1:], ack)...))
+		testkit.Must(t, errors.Join(together(held[1:], ack)...))
 		sweepAll(t, q, transport.Redrive)
 
 		d := receive(t, q, 1)[0]
 		if d.ID != held[0].ID || d.Group != "g0" || string(d.Body) != "🐑" {
 			t.Errorf("came back as %+v", d)
 		}
-		check(t, d.Retry(t.Context(), 13*time.Hour, transport.History{}))
+		testkit.Must(t, d.Retry(t.Context(), 13*time.Hour, transport.History{}))
 	})
-}
-
-// sendSpy keeps the last message that a client sent in a batch.
-type sendSpy struct {
-	last types.SendMessageBatchRequestEntry
-}
-
-func (s *sendSpy) BeforeExecution(_ context.Context, call *smithyhttp.InterceptorContext) error {
-	if input, ok := call.Input.(*awssqs.SendMessageBatchInput); ok && len(input.Entries) > 0 {
-		s.last = input.Entries[len(input.Entries)-1]
-	}
-	return nil
 }

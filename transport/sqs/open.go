@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"path"
 	"regexp"
 	"strings"
@@ -232,8 +231,6 @@ func (s *survey) lease() time.Duration {
 	return defaultLease
 }
 
-func (s *survey) logger() *slog.Logger { return cmp.Or(s.opts.Logger, slog.New(slog.DiscardHandler)) }
-
 func (s *survey) info() transport.Info {
 	warnings := s.warnings
 	if len(s.lacking) > 0 {
@@ -250,7 +247,7 @@ func (s *survey) info() transport.Info {
 		MaxBatch:     maxBatch,
 		MaxReceivers: maxReceivers,
 		Grouped:      s.source.fifo(),
-		MaxLease:     maxHidden - ceilingMargin,
+		MaxLease:     maxLease,
 		Retry:        transport.RetryInPlace,
 		ReceiveLimit: int(limit),
 		Warnings:     warnings,

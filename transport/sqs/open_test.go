@@ -13,6 +13,7 @@ import (
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/internal/testserver/sqsserver"
 	"github.com/drover/drover/transport"
@@ -30,7 +31,7 @@ func TestBadURLsAreRefusedWithoutBeingQuoted(t *testing.T) {
 		"sqs://us-east-1?endpoint=http://key:hunter2@127.0.0.1": "without credentials",
 	} {
 		_, err := transport.FromURL(url)
-		if wantError(t, err, nil, cause); strings.Contains(err.Error(), "hunter2") {
+		if testkit.Mentions(t, err, cause); strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("error %q quotes the URL", err)
 		}
 	}
@@ -60,6 +61,7 @@ func TestSetupMistakesNameTheirRemedy(t *testing.T) {
 		{opts: transport.Options{Queue: "absent"}, remedy: "create: true"},
 		{opts: transport.Options{Queue: "absent", Create: true, Passive: true}, remedy: "does not exist"},
 		{opts: transport.Options{Queue: "absent"}, remedy: "allow sqs:GetQueueUrl"},
+		{opts: transport.Options{Queue: strings.Repeat("q", 77), Create: true}, remedy: "set dead_letter"},
 		{opts: transport.Options{Queue: "two words"}, remedy: "letters, digits"},
 		{opts: transport.Options{Queue: "https://sqs.eu-west-1.amazonaws.com/1/q"}, remedy: "use sqs://eu-west-1"},
 		{opts: transport.Options{Queue: remote.Name, Exclusive: true}, remedy: "use a FIFO queue and drop order.key, or set `order.scope: process`"},
@@ -125,8 +127,8 @@ func TestCreateMakesAQueueAndItsDeadLetterQueue(t *testing.T) {
 		if info := q.Info(); info.Grouped != (suffix != "") || info.ReceiveLimit != 100 || len(info.Warnings) > 0 {
 			t.Errorf("%+v", info)
 		}
-		check(t, q.Send(t.Context(), transport.Message{ID: "a", Body: []byte("x"), Group: "g"}))
-		check(t, receive(t, q, 1)[0].DeadLetter(t.Context(), failure))
+		testkit.Must(t, q.Send(t.Context(), transport.Message{ID: "a", Body: []byte("x"), Group: "g"}))
+		testkit.Must(t, receive(t, q, 1)[0].DeadLetter(t.Context(), failure))
 		// The name is a stored format.
 		if d := receive(t, must(tryOpen(t, transport.Options{Queue: name + "-dlq" + suffix}))(t), 1)[0]; d.ID != "a" {
 			t.Errorf("the dead letter is %q", d.ID)
@@ -174,7 +176,7 @@ func TestConsumeRightsAreEnough(t *testing.T) {
 		wantError(t, d.DeadLetter(t.Context(), failure), errors.ErrUnsupported)
 		wantError(t, q.Sweep(t.Context(), transport.Sweep{}), errors.ErrUnsupported)
 		wantCount(t, remote, 1)
-		check(t, d.Ack(t.Context()))
+		testkit.Must(t, d.Ack(t.Context()))
 		wantCount(t, remote, 0)
 	}
 }

@@ -1,6 +1,7 @@
 package sqs
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"strconv"
@@ -30,8 +31,8 @@ const (
 
 	// maxWait trades empty polls against a drain, which waits for the last one.
 	maxWait = 10 * time.Second
-	// ceilingMargin keeps a visibility change that is slow to arrive under maxHidden.
-	ceilingMargin = time.Minute
+	// maxLease keeps a visibility change that is slow to arrive under maxHidden.
+	maxLease = maxHidden - time.Minute
 )
 
 type queue struct {
@@ -53,7 +54,8 @@ type queue struct {
 }
 
 func newQueue(s *survey, disconnect func()) *queue {
-	q := &queue{source: s.source, dead: s.dead, info: s.info(), lease: s.lease(), logger: s.logger(), disconnect: disconnect}
+	q := &queue{source: s.source, dead: s.dead, info: s.info(), lease: s.lease(), disconnect: disconnect}
+	q.logger = cmp.Or(s.opts.Logger, slog.New(slog.DiscardHandler))
 	q.polling, q.stopPolling = context.WithCancel(context.Background())
 	q.settling, q.stopSettling = context.WithCancel(context.Background())
 
@@ -101,8 +103,7 @@ func (q *queue) Receive(ctx context.Context, limit int) ([]*transport.Delivery, 
 }
 
 func (q *queue) deliver(m *types.Message, asked time.Time) *transport.Delivery {
-	r := &receipt{queue: q, message: m, ceiling: asked.Add(maxHidden - ceilingMargin)}
-	r.expires = asked.Add(min(q.lease, maxHidden-ceilingMargin))
+	r := &receipt{queue: q, message: m, expires: asked.Add(min(q.lease, maxLease)), ceiling: asked.Add(maxLease)}
 	receives, _ := strconv.Atoi(system(m, types.MessageSystemAttributeNameApproximateReceiveCount))
 	d := &transport.Delivery{
 		Receipt:  r,

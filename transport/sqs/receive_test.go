@@ -13,6 +13,7 @@ import (
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/sqsserver"
 	"github.com/drover/drover/transport"
 	"github.com/drover/drover/transport/sqs"
@@ -30,12 +31,12 @@ func TestAPollOutlivesItsContext(t *testing.T) {
 	var poll errgroup.Group
 	var got []*transport.Delivery
 	poll.Go(func() (err error) { got, err = q.Receive(ctx, 10); return err })
-	await(t, "the poll", func() bool { return reply.Hits() == 1 })
+	testkit.Eventually(t, "the poll", func() bool { return reply.Hits() == 1 })
 	cancel()
 	reply.Clear()
-	check(t, poll.Wait())
+	testkit.Must(t, poll.Wait())
 
-	check(t, errors.Join(together(got, func(d *transport.Delivery) error { return d.Release(t.Context(), transport.History{}) })...))
+	testkit.Must(t, errors.Join(together(got, release)...))
 	receive(t, open(t, remote), 10)
 }
 
@@ -57,14 +58,25 @@ func TestAFailedPollIsOneRequestAndDeliversNothing(t *testing.T) {
 	}
 }
 
-func TestALeaseThatBeganLateInAPollIsStillUsable(t *testing.T) {
+// A lease is counted from the start of its poll, so one that began at the end
+// is usable only if the poll was short. A wait of zero would mean the queue's own.
+func TestAPollLeavesMostOfTheLease(t *testing.T) {
 	t.Parallel()
-	remote := newQueue(t, sqsserver.Spec{Lease: 3 * time.Second})
-	set(t, remote, "ReceiveMessageWaitTimeSeconds", "20")
-	q := open(t, remote)
-	time.AfterFunc(4500*time.Millisecond, func() { _ = remote.Send(transport.Message{Body: []byte("late")}) })
-	d := receive(t, q, 1)[0]
-	must(d.Extend(t.Context()))(t)
+	for lease, wait := range map[int32]int32{2: 1, 3: 1, 8: 2, 30: 10, 300: 10} {
+		length := time.Duration(lease) * time.Second
+		remote := newQueue(t, sqsserver.Spec{Lease: length})
+		var poll spy[awssqs.ReceiveMessageInput]
+		q := must(poll.on(sqsserver.Shared(t).Client()).Open(t.Context(), transport.Options{Queue: remote.URL}))(t)
+		fill(t, remote, 2, 1)
+		for _, want := range []int32{1, wait} { // the first poll only shows that SQS answers
+			began := time.Now()
+			d := receive(t, q, 1)[0]
+			if got := poll.last; got.WaitTimeSeconds != want || got.VisibilityTimeout != lease || d.Expires.Before(began.Add(length)) {
+				t.Errorf("a lease of %v: waited %d s for a lease of %d s, which ends after %v", length, got.WaitTimeSeconds, got.VisibilityTimeout, d.Expires.Sub(began))
+			}
+		}
+		testkit.Must(t, q.Close(t.Context()))
+	}
 }
 
 func TestTheLeaseDoesNotDependOnTheQueuesSetting(t *testing.T) {
@@ -89,7 +101,7 @@ func TestOneReceiveReturnsSeveralOfAGroupInOrder(t *testing.T) {
 		if ids := idsOf(got); ids != "m0 m1 m2 m3 m4 " {
 			t.Fatalf("got %s", ids)
 		}
-		check(t, errors.Join(together(got, func(d *transport.Delivery) error { return d.Release(t.Context(), transport.History{}) })...))
+		testkit.Must(t, errors.Join(together(got, release)...))
 	}
 }
 
@@ -117,9 +129,9 @@ func TestTheTeamsClientKeepsItsDialerAndGainsAPool(t *testing.T) {
 		for range polls {
 			round.Go(func() error { _, err := q.Receive(t.Context(), 1); return err })
 		}
-		await(t, "every poll", func() bool { return replies.Hits() == polls })
+		testkit.Eventually(t, "every poll", func() bool { return replies.Hits() == polls })
 		replies.Clear()
-		check(t, round.Wait())
+		testkit.Must(t, round.Wait())
 	}
 	if n := dials.Load(); n < polls || n > polls*3/2 {
 		t.Errorf("three rounds of %d polls dialled %d times", polls, n)

@@ -9,11 +9,16 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/sqsserver"
 	"github.com/drover/drover/transport"
 )
 
 func ack(d *transport.Delivery) error { return d.Ack(context.Background()) }
+
+func release(d *transport.Delivery) error {
+	return d.Release(context.Background(), transport.History{})
+}
 
 func extend(d *transport.Delivery) error {
 	_, err := d.Extend(context.Background())
@@ -23,8 +28,8 @@ func extend(d *transport.Delivery) error {
 func TestCallsMadeTogetherShareRequests(t *testing.T) {
 	t.Parallel()
 	remote, _, held := hold(t, sqsserver.Spec{}, 200)
-	check(t, errors.Join(together(held, extend)...))
-	check(t, errors.Join(together(held, ack)...))
+	testkit.Must(t, errors.Join(together(held, extend)...))
+	testkit.Must(t, errors.Join(together(held, ack)...))
 	wantCount(t, remote, 0)
 	if requests := remote.Stats().Requests; requests[sqsserver.Delete] > 30 || requests[sqsserver.ChangeVisibility] > 60 {
 		t.Errorf("200 messages took %v", requests)
@@ -41,7 +46,7 @@ func TestAFailedEntryFailsAlone(t *testing.T) {
 		if i < 0 || errors.Is(errs[i], transport.ErrLeaseLost) || errors.Join(errs[i+1:]...) != nil {
 			t.Fatalf("got %v, want one passing failure", errs)
 		}
-		check(t, call(held[i]))
+		testkit.Must(t, call(held[i]))
 	}
 	wantCount(t, remote, 0)
 }
@@ -51,7 +56,7 @@ func TestOneMessageHeldTwiceIsReallyDeleted(t *testing.T) {
 	remote, q, held := hold(t, sqsserver.Spec{}, 1)
 	remote.ExpireLeases()
 	held = append(held, receive(t, q, 1)...)
-	check(t, errors.Join(together(held, ack)...))
+	testkit.Must(t, errors.Join(together(held, ack)...))
 	wantCount(t, remote, 0)
 }
 
@@ -93,7 +98,7 @@ func TestRetryDelaysAreRoundedUpAndClamped(t *testing.T) {
 	} {
 		began := time.Now()
 		remote, _, held := hold(t, sqsserver.Spec{}, 1)
-		check(t, held[0].Retry(t.Context(), delay, transport.History{}))
+		testkit.Must(t, held[0].Retry(t.Context(), delay, transport.History{}))
 		if got := remote.Hidden()[0]; got > want || got < want-time.Since(began) {
 			t.Errorf("a delay of %v hid the message for %v, want %v", delay, got, want)
 		}
@@ -117,11 +122,11 @@ func TestALateRenewalDoesNotOverwriteARetryDelay(t *testing.T) {
 	defer cancel()
 	var abandoned errgroup.Group
 	abandoned.Go(func() error { _, err := held[0].Extend(ctx); return err })
-	await(t, "the renewal", func() bool { return renewal.Hits() == 1 })
+	testkit.Eventually(t, "the renewal", func() bool { return renewal.Hits() == 1 })
 	cancel()
 	_ = abandoned.Wait() // it was cancelled, unless this machine is very slow
 
-	check(t, held[0].Retry(t.Context(), time.Hour, transport.History{}))
+	testkit.Must(t, held[0].Retry(t.Context(), time.Hour, transport.History{}))
 	time.Sleep(600 * time.Millisecond) // for a renewal that was overtaken to land
 	if hidden := remote.Hidden()[0]; hidden < 59*time.Minute {
 		t.Errorf("the message is hidden for %v", hidden)
@@ -133,7 +138,7 @@ func TestADeleteOutlastsPassingFaults(t *testing.T) {
 	for _, kind := range []sqsserver.Kind{sqsserver.Throttle, sqsserver.ServerError, sqsserver.LoseReply} {
 		remote, _, held := hold(t, sqsserver.Spec{}, 1)
 		remote.Inject(sqsserver.Fault{Kind: kind, Times: 1})
-		check(t, ack(held[0]))
+		testkit.Must(t, ack(held[0]))
 		wantCount(t, remote, 0)
 	}
 }
@@ -143,7 +148,7 @@ func TestAnUnansweredDeleteEndsAndMayBeRepeated(t *testing.T) {
 	remote, _, held := hold(t, sqsserver.Spec{}, 1)
 	remote.Inject(sqsserver.Fault{Kind: sqsserver.Hang, Times: 1})
 	wantError(t, ack(held[0]), context.DeadlineExceeded)
-	check(t, ack(held[0]))
+	testkit.Must(t, ack(held[0]))
 	wantCount(t, remote, 0)
 }
 
@@ -154,7 +159,7 @@ func TestCloseFlushesDeletesUntilItsDeadline(t *testing.T) {
 		slow := remote.Inject(sqsserver.Fault{Kind: kind, Delay: 100 * time.Millisecond})
 		var acking errgroup.Group
 		acking.Go(func() error { return ack(held[0]) })
-		await(t, "the delete", func() bool { return slow.Hits() == 1 })
+		testkit.Eventually(t, "the delete", func() bool { return slow.Hits() == 1 })
 
 		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 		closed, acked := q.Close(ctx), acking.Wait()

@@ -16,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/transport"
 )
 
@@ -269,20 +270,15 @@ func (s *sweep) remove(letters []*types.Message) error {
 
 // keepHidden renews the hidden letters until stop returns, however long Choose blocks.
 func (s *sweep) keepHidden() (stop func()) {
-	done := make(chan struct{})
+	ctx, cancel := context.WithCancel(s.calls)
 	var renewing sync.WaitGroup
 	renewing.Go(func() {
-		for {
-			select {
-			case <-done:
-				return
-			case <-time.After(sweepLease / 3):
-				_ = s.hideAll(sweepLease) // a letter that comes round again is known by its ID
-			}
+		for wait.Sleep(ctx, sweepLease/3) {
+			_ = s.hideAll(sweepLease) // a letter that comes round again is known by its ID
 		}
 	})
 	return func() {
-		close(done)
+		cancel()
 		renewing.Wait()
 	}
 }

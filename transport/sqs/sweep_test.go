@@ -4,6 +4,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/sqsserver"
 	"github.com/drover/drover/transport"
 )
@@ -26,7 +27,7 @@ func TestRedriveSurvivesFIFODeduplication(t *testing.T) {
 	_, q, held := hold(t, sqsserver.Spec{FIFO: true}, 1)
 	d := held[0]
 	for range 2 {
-		check(t, d.DeadLetter(t.Context(), failure))
+		testkit.Must(t, d.DeadLetter(t.Context(), failure))
 		sweepAll(t, q, transport.Redrive)
 		if d = receive(t, q, 1)[0]; d.ID != "m0" || d.Group != "g0" || d.Receives != 1 || d.Header("drover-failure") != "" {
 			t.Fatalf("came back as %+v", d)
@@ -37,10 +38,10 @@ func TestRedriveSurvivesFIFODeduplication(t *testing.T) {
 func TestALetterThatSQSMovedIsExplainedAndKeepsItsID(t *testing.T) {
 	t.Parallel()
 	remote := newQueue(t, sqsserver.Spec{MaxReceiveCount: 1})
-	check(t, remote.Send(transport.Message{Body: []byte("x")}))
+	testkit.Must(t, remote.Send(transport.Message{Body: []byte("x")}))
 	q := open(t, remote)
 	first := receive(t, q, 1)[0]
-	check(t, first.Release(t.Context(), transport.History{}))
+	testkit.Must(t, first.Release(t.Context(), transport.History{}))
 	must(open(t, remote).Receive(t.Context(), 1))(t) // this one receive too many moves it
 
 	want := transport.Failure{Reason: "maxReceiveCount", Queue: remote.Name}
@@ -55,11 +56,11 @@ func TestALetterThatSQSMovedIsExplainedAndKeepsItsID(t *testing.T) {
 func TestASharedDeadLetterQueueShowsEachSourceItsOwn(t *testing.T) {
 	t.Parallel()
 	ours, q, held := hold(t, sqsserver.Spec{}, 1)
-	check(t, held[0].DeadLetter(t.Context(), failure))
+	testkit.Must(t, held[0].DeadLetter(t.Context(), failure))
 	theirs := newQueue(t, sqsserver.Spec{})
 	fill(t, theirs, 1, 1)
 	other := must(tryOpen(t, transport.Options{Queue: theirs.URL, DeadLetter: ours.DeadLetter.URL}))(t)
-	check(t, receive(t, other, 1)[0].DeadLetter(t.Context(), failure))
+	testkit.Must(t, receive(t, other, 1)[0].DeadLetter(t.Context(), failure))
 
 	sweepAll(t, q, transport.Redrive)
 	wantCount(t, ours, 1)
@@ -81,7 +82,7 @@ func TestAFIFOSweepSaysWhatItCouldNotSee(t *testing.T) {
 	fill(t, remote.DeadLetter, 13, 1)
 	q := open(t, remote)
 	_, err := trySweep(t, q, transport.Keep)
-	wantError(t, err, nil, "about 3 dead letters were out of reach")
+	testkit.Mentions(t, err, "about 3 dead letters were out of reach")
 
 	sweepAll(t, q, transport.Redrive)
 	if ids := idsOf(receive(t, q, 10)); ids != "m0 m1 m2 m3 m4 m5 m6 m7 m8 m9 " {
@@ -103,7 +104,7 @@ func TestAFailedRedriveLosesNothing(t *testing.T) {
 	remote.Deny()
 	remote.Inject(sqsserver.Fault{Kind: sqsserver.FailEntry, Times: 1})
 	_, err = trySweep(t, q, transport.Redrive)
-	wantError(t, err, nil, "InternalError")
+	testkit.Mentions(t, err, "InternalError")
 	if depth := must(q.Depth(t.Context()))(t); depth.Ready != 4 || depth.Dead != 1 || remote.DeadLetter.Stats().Held != 0 {
 		t.Errorf("left %+v", depth)
 	}
