@@ -36,20 +36,19 @@ func (q *queue) deadLetters() []*letter {
 	return letters
 }
 
-// apply reports false if another sweep took the letter first.
+// apply redrives or purges a letter. It reports false for any other action, or
+// if another sweep took the letter first.
 func (q *queue) apply(action transport.Action, l *letter) bool {
 	now := q.lock()
 	defer q.mu.Unlock()
-	if l.place == nil {
+	if l.place == nil || action != transport.Redrive && action != transport.Purge {
 		return false
 	}
 	if action == transport.Redrive {
 		q.append(l.Message, now)
 	}
-	if action == transport.Redrive || action == transport.Purge {
-		q.dead.Remove(l.place)
-		l.place = nil
-	}
+	q.dead.Remove(l.place)
+	l.place = nil
 	return true
 }
 

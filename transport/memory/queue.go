@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"container/list"
+	"context"
 	"maps"
 	"sync"
 	"time"
@@ -209,6 +210,28 @@ func (q *queue) forget(e *entry) {
 	}
 	q.offer(g)
 	q.wake()
+}
+
+// sleep gives up the lock until something may have changed.
+func (q *queue) sleep(ctx context.Context, now time.Time) time.Time {
+	var due <-chan time.Time
+	if e := q.timed.first(); e != nil {
+		timer := time.NewTimer(e.due.Sub(now))
+		defer timer.Stop()
+		due = timer.C
+	}
+	// The channel is the sleeper's own, so none outlives its synctest bubble.
+	woken := make(chan struct{})
+	q.sleepers[woken] = struct{}{}
+	q.mu.Unlock()
+	select {
+	case <-woken:
+	case <-due:
+	case <-ctx.Done():
+	}
+	now = q.lock()
+	delete(q.sleepers, woken)
+	return now
 }
 
 // wake has every waiting Receive look again.

@@ -50,6 +50,7 @@ func (r *rig) dead(want ...string) (letters []transport.DeadLetter) {
 		letters, got = append(letters, letter), append(got, letter.ID)
 		return true, nil
 	}}
+	look.Done = func(n int) { r.Errorf("Done counted %d letters in a sweep that only looks", n) }
 	if !eventually(func() bool {
 		letters, got = nil, nil
 		r.must("Sweep", r.sweep(r.ctx(), look))

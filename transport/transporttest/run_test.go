@@ -109,6 +109,7 @@ func TestChecksCatchFlaws(t *testing.T) {
 			}
 		}}},
 		{"progress is not told", "Purge", "Done counted 0", flaw{sweep: func(s *sweep) { s.Done = nil }}},
+		{"looking counts as progress", "Purge", "only looks", flaw{sweep: func(s *sweep) { s.Done(1) }}},
 		{"an error from Choose is lost", "SweepInterrupted", "the error from Choose", flaw{sweep: func(s *sweep) {
 			choose := s.Choose
 			s.Choose = func(l transport.DeadLetter) (bool, error) { chosen, _ := choose(l); return chosen, nil }
