@@ -26,15 +26,13 @@ type Batch struct {
 	Wait time.Duration
 }
 
-// Batcher gathers messages at the end of the chain, so that the guard, leases,
+// batcher gathers messages at the end of the chain, so that the guard, leases,
 // retries and dead letters stay per message.
-type Batcher struct {
-	Env     *Env
-	Limits  Batch
-	Handler BatchHandler
-	// Acquire waits for a batch's slot, and Release gives it back.
-	Acquire func(ctx context.Context) bool
-	Release func()
+type batcher struct {
+	env     *Env
+	limits  Batch
+	handler BatchHandler
+	slots   Limit
 
 	mu      sync.Mutex
 	forming *batch
@@ -53,8 +51,8 @@ type member struct {
 	result  *error
 }
 
-// Handle adds a message to a batch, and returns that message's result.
-func (b *Batcher) Handle(ctx context.Context, m *Message) error {
+// handle adds a message to a batch, and returns that message's result.
+func (b *batcher) handle(ctx context.Context, m *Message) error {
 	// Until the batch starts, the message can still be handed back.
 	m.job.phase.Store(int32(Waiting))
 	result := errNeighbour
@@ -69,11 +67,11 @@ func (b *Batcher) Handle(ctx context.Context, m *Message) error {
 	return result
 }
 
-func (b *Batcher) join(m member) (joined *batch, first bool) {
+func (b *batcher) join(m member) (joined *batch, first bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	size := len(m.message.Body)
-	if b.forming != nil && b.forming.bytes+size > b.Limits.Bytes {
+	if b.forming != nil && b.forming.bytes+size > b.limits.Bytes {
 		b.seal(b.forming)
 	}
 	if first = b.forming == nil; first {
@@ -83,13 +81,13 @@ func (b *Batcher) join(m member) (joined *batch, first bool) {
 	joined.members = append(joined.members, m)
 	joined.bytes += size
 	// Suspects run one at a time, so waiting for more would only hold up the rest.
-	if len(joined.members) >= b.Limits.Size || joined.bytes >= b.Limits.Bytes || m.message.job.onTrial {
+	if len(joined.members) >= b.limits.Size || joined.bytes >= b.limits.Bytes || m.message.job.suspicion.onTrial {
 		b.seal(joined)
 	}
 	return joined, first
 }
 
-func (b *Batcher) seal(sealed *batch) {
+func (b *batcher) seal(sealed *batch) {
 	if b.forming == sealed {
 		b.forming = nil
 		close(sealed.full)
@@ -97,9 +95,9 @@ func (b *Batcher) seal(sealed *batch) {
 }
 
 // lead runs a batch on behalf of its members. It goes on filling while it waits for a slot.
-func (b *Batcher) lead(ctx context.Context, led *batch) {
+func (b *batcher) lead(ctx context.Context, led *batch) {
 	defer close(led.done)
-	wait := time.NewTimer(b.Limits.Wait)
+	wait := time.NewTimer(b.limits.Wait)
 	defer wait.Stop()
 	select {
 	case <-led.full:
@@ -107,18 +105,18 @@ func (b *Batcher) lead(ctx context.Context, led *batch) {
 	case <-ctx.Done():
 	}
 	// A drain recalls the leader first, and must not start the others early.
-	acquired := ctx.Err() == nil && b.Acquire(ctx)
+	acquired := ctx.Err() == nil && b.slots.Acquire(ctx)
 	b.mu.Lock()
 	b.seal(led)
 	b.mu.Unlock()
 	if !acquired {
 		return
 	}
-	defer b.Release()
+	defer b.slots.Release()
 	b.run(led.members)
 }
 
-func (b *Batcher) run(members []member) {
+func (b *batcher) run(members []member) {
 	now := time.Now()
 	members = slices.DeleteFunc(members, func(m member) bool { return !m.message.job.start(m.ctx, now) })
 	if len(members) == 0 {
@@ -155,9 +153,9 @@ func (b *Batcher) run(members []member) {
 	}
 }
 
-func (b *Batcher) call(ctx context.Context, messages []*Message) (results []error, err error) {
-	defer catch(b.Env.Log, &err)
-	results = b.Handler(ctx, messages)
+func (b *batcher) call(ctx context.Context, messages []*Message) (results []error, err error) {
+	defer catch(b.env.Log, &err)
+	results = b.handler(ctx, messages)
 	if results != nil && len(results) != len(messages) {
 		return nil, fmt.Errorf("the batch handler returned %d results for %d messages", len(results), len(messages))
 	}

@@ -19,9 +19,9 @@ const (
 	orderedProbeRest = 5 * time.Second
 )
 
-// Breaker lets only probes through while everything fails, and keeps their
-// failures from spending attempts.
-type Breaker struct {
+// circuit enforces the breaker. It lets only probes through while everything
+// fails, and keeps their failures from spending attempts.
+type circuit struct {
 	env     *Env
 	runs    atomic.Uint64 // numbers first runs, from 1
 	tripped atomic.Bool   // spares the lock while it is closed
@@ -33,16 +33,15 @@ type Breaker struct {
 	breaker breaker.Breaker
 }
 
-// NewBreaker returns a closed breaker.
-func NewBreaker(env *Env) *Breaker { return &Breaker{env: env, bench: semaphore.NewWeighted(1)} }
+func newCircuit(env *Env) *circuit { return &circuit{env: env, bench: semaphore.NewWeighted(1)} }
 
-// Bench keeps messages that have failed before off their slots while the
+// benchFailed keeps messages that have failed before off their slots while the
 // breaker is open, and behind any that have not. Otherwise a few bad ones
 // would take every probe, and hide the good one that would close it.
-func (b *Breaker) Bench(next Step) Step {
-	return func(ctx context.Context, job *Job) Outcome {
+func (b *circuit) benchFailed(next step) step {
+	return func(ctx context.Context, job *Job) outcome {
 		job.probing = false
-		if b.tripped.Load() && !job.untried() && !job.Alone {
+		if b.tripped.Load() && !job.untried() && !job.suspicion.alone {
 			job.Park(func(context.Context) {
 				if b.bench.Acquire(ctx, 1) == nil {
 					defer b.bench.Release(1)
@@ -57,9 +56,9 @@ func (b *Breaker) Bench(next Step) Step {
 	}
 }
 
-// Step admits a job that has its slot, and reads its outcome.
-func (b *Breaker) Step(next Step) Step {
-	return func(ctx context.Context, job *Job) Outcome {
+// step admits a job that has its slot, and reads its outcome.
+func (b *circuit) step(next step) step {
+	return func(ctx context.Context, job *Job) outcome {
 		if b.tripped.Load() && !job.probing {
 			b.waiting.Add(1)
 			job.probing = b.admit(ctx, false)
@@ -72,22 +71,22 @@ func (b *Breaker) Step(next Step) Step {
 			run = b.runs.Add(1)
 		}
 
-		outcome := next(ctx, job)
+		out := next(ctx, job)
 		switch {
-		case outcome.Kind == Done:
+		case out.kind == Done:
 			b.succeed(run)
-		case outcome.Kind == Deferred, outcome.Kind == Failed && !outcome.chosen:
+		case out.kind == Deferred, out.kind == Failed && !out.chosen:
 			// Permanent and RetryAfter are verdicts on one message, so they say nothing of an outage.
-			if b.fail(run, outcome) {
-				return b.excuse(outcome, job.probing)
+			if b.fail(run, out) {
+				return b.excuse(out, job.probing)
 			}
 		}
-		return outcome
+		return out
 	}
 }
 
 // admit waits until a job may run or ctx ends, and says whether it is a probe.
-func (b *Breaker) admit(ctx context.Context, yield bool) (probe bool) {
+func (b *circuit) admit(ctx context.Context, yield bool) (probe bool) {
 	for b.tripped.Load() {
 		delay := breakerPoll
 		if !yield || b.waiting.Load() == 0 {
@@ -103,7 +102,7 @@ func (b *Breaker) admit(ctx context.Context, yield bool) (probe bool) {
 	return false
 }
 
-func (b *Breaker) succeed(run uint64) {
+func (b *circuit) succeed(run uint64) {
 	if run == 0 {
 		b.runs.Add(1) // a retry that succeeds also breaks a run of failures
 	}
@@ -112,29 +111,29 @@ func (b *Breaker) succeed(run uint64) {
 	}
 }
 
-func (b *Breaker) fail(run uint64, outcome Outcome) (open bool) {
+func (b *circuit) fail(run uint64, out outcome) (open bool) {
 	return b.update(func(*Policy) {
 		now := time.Now()
 		if run != 0 {
 			b.breaker.Fail(run, now)
 		}
-		b.breaker.Delay(now.Add(outcome.delay))
+		b.breaker.Delay(now.Add(out.delay))
 	})
 }
 
-func (b *Breaker) excuse(outcome Outcome, probe bool) Outcome {
-	outcome.Kind = Deferred
-	if probe && !outcome.chosen {
-		outcome.delay, outcome.chosen = breaker.ProbeRest, true
+func (b *circuit) excuse(out outcome, probe bool) outcome {
+	out.kind = Deferred
+	if probe && !out.chosen {
+		out.delay, out.chosen = breaker.ProbeRest, true
 		if b.env.Ordered {
-			outcome.delay = orderedProbeRest
+			out.delay = orderedProbeRest
 		}
 	}
-	return outcome
+	return out
 }
 
 // update applies change, reports any move, and says whether the breaker is open.
-func (b *Breaker) update(change func(*Policy)) (open bool) {
+func (b *circuit) update(change func(*Policy)) (open bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	policy, before := b.env.Policy.Load(), b.breaker.State()

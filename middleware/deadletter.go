@@ -15,79 +15,79 @@ const minStrandedDelay = 5 * time.Minute
 
 // deadLetter reports whether the message reached the dead-letter queue. If
 // there is none, it gives the outcome a long delay: a message is never deleted.
-func (s *Settler) deadLetter(job *Job, outcome *Outcome) bool {
+func (c *Chain) deadLetter(job *Job, out *outcome) bool {
 	failure := transport.Failure{
-		Reason:   outcome.reason,
-		Error:    describe(outcome.Err),
+		Reason:   out.reason,
+		Error:    Describe(out.err),
 		Attempts: job.history.Failures,
-		Queue:    s.Env.Info.Name,
+		Queue:    c.env.Info.Name,
 		Time:     time.Now(),
 	}
-	log := s.Env.Log.With("id", printable(job.view.ID), "reason", failure.Reason,
+	log := c.env.Log.With("id", printable(job.view.ID), "reason", failure.Reason,
 		"attempts", failure.Attempts, "error", failure.Error)
 
-	endSpan := s.Telemetry.traceDeadLetter(job, failure)
-	err := s.move(job, failure)
+	endSpan := c.telemetry.traceDeadLetter(job, failure)
+	err := c.move(job, failure)
 	endSpan(err)
-	if c := job.closing; c != nil {
+	if claim := job.closing; claim != nil {
 		if job.closing = nil; err == nil {
-			c.Tally = idempotency.Tally{} // a redrive starts afresh
+			claim.Tally = idempotency.Tally{} // a redrive starts afresh
 		}
-		c.release(c.Tally)
+		claim.release(claim.Tally)
 	}
 	switch {
 	case err == nil:
-		s.Env.Stats.DeadLettered.Add(1)
+		c.env.Stats.DeadLettered.Add(1)
 		log.Error("dead-lettered")
-		s.notify(job, failure)
+		c.notify(job, failure)
 	case errors.Is(err, errors.ErrUnsupported):
-		s.Env.Stats.Stranded.Add(1)
-		outcome.delay = max(s.Env.Policy.Load().MaxDelay, minStrandedDelay)
-		log.Error("nowhere to dead-letter, so it stays on its queue", "retry_in", outcome.delay)
+		c.env.Stats.Stranded.Add(1)
+		out.delay = max(c.env.Policy.Load().MaxDelay, minStrandedDelay)
+		log.Error("nowhere to dead-letter, so it stays on its queue", "retry_in", out.delay)
 	}
 	return err == nil
 }
 
 // exited settles a job whose handler ended its goroutine, as t.Fatal does. That
 // skipped the rest of the chain, so nothing counted the attempt.
-func (s *Settler) exited(job *Job) (finished bool) {
+func (c *Chain) exited(job *Job) (finished bool) {
 	if job.closing = job.claim.Swap(nil); job.closing != nil {
 		job.closing.lease.suspend()
 	}
 	job.history.Failures++
-	outcome := dead(ReasonPermanent, errors.New("the handler called runtime.Goexit"))
-	if s.deadLetter(job, &outcome) {
+	out := dead(ReasonPermanent, errors.New("the handler called runtime.Goexit"))
+	if c.deadLetter(job, &out) {
 		return true
 	}
-	job.hold(outcome.delay)
-	s.handBack(job)
+	job.hold(out.delay)
+	c.handBack(job)
 	return false
 }
 
 // move keeps trying, with the lease held, until it has an answer or the job is interrupted.
-func (s *Settler) move(job *Job, failure transport.Failure) error {
-	defer s.Env.Health.Report(partDeadLetter, nil)
+func (c *Chain) move(job *Job, failure transport.Failure) error {
+	defer c.env.Health.Report(partDeadLetter, nil)
 	for tries := 1; ; tries++ {
 		err := job.settle(func(ctx context.Context) error { return job.Delivery.DeadLetter(ctx, failure) })
 		if err == nil || errors.Is(err, errors.ErrUnsupported) || errors.Is(err, transport.ErrLeaseLost) {
 			return err
 		}
-		s.Env.Health.Report(partDeadLetter, err)
+		c.env.Health.Report(partDeadLetter, err)
 		if !job.hold(backoff.Outage(tries)) {
 			return err
 		}
 	}
 }
 
-func (s *Settler) notify(job *Job, failure transport.Failure) {
-	if s.OnDeadLetter == nil {
+func (c *Chain) notify(job *Job, failure transport.Failure) {
+	if c.onDeadLetter == nil {
 		return
 	}
 	var panicked error
-	defer catch(s.Env.Log, &panicked)
-	ctx, cancel := context.WithTimeout(s.Env.Patience, s.Env.Policy.Load().Timeout)
+	defer catch(c.env.Log, &panicked)
+	ctx, cancel := context.WithTimeout(c.env.Patience, c.env.Policy.Load().Timeout)
 	defer cancel()
 	m := job.message()
 	m.Attempt = failure.Attempts
-	s.OnDeadLetter(ctx, m, failure)
+	c.onDeadLetter(ctx, m, failure)
 }

@@ -34,11 +34,18 @@ type Env struct {
 	// Go runs work soon, on a goroutine that may block.
 	Go func(work func())
 
-	// Life is the context of calls to the broker and the store. A drain does
-	// not end it, so finished work is still settled.
-	Life context.Context
+	Lifetimes
+}
+
+// Lifetimes are the stages of a consumer's end, in order.
+type Lifetimes struct {
+	// Consuming ends when the drain begins.
+	Consuming context.Context
 	// Patience ends at the drain timeout. A call that fails after that is not repeated.
 	Patience context.Context
+	// Life ends when the drain is over. Calls to the broker and the store are
+	// made under it, so finished work is still settled.
+	Life context.Context
 }
 
 // Policy holds the settings that can change while a consumer runs.

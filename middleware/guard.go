@@ -27,34 +27,19 @@ type GuardConfig struct {
 	CompareBodies bool
 }
 
-// Guard runs a message only under a claim on its key, and has it recorded as
+// guard runs a message only under a claim on its key, and has it recorded as
 // done before it is acked.
 //
 // It claims before a slot is had and records after the slot is given back, so
 // no slot idles through a round trip to the store. Usually no goroutine does either.
-type Guard struct{ claims *claims }
-
-// NewGuard returns the guard of one consumer.
-func NewGuard(env *Env, config GuardConfig) *Guard { return &Guard{newClaims(env, config)} }
-
-// Begin has start run, after bidding for the job's key if nothing will come
-// between the start of the chain and the guard.
-func (g *Guard) Begin(job *Job, start func()) {
-	env := g.claims.env
-	if job.flaw != nil || job.Delivery.Receives > 1 || job.history.NotBefore.After(job.Received) {
-		env.Go(start)
-		return
+func (cs *claims) guard(next step) step {
+	if cs == nil {
+		return next
 	}
-	job.bid = g.claims.newClaim(job)
-	job.bid.ask(func() { env.Go(start) })
-}
-
-// Step acts on the store's answer.
-func (g *Guard) Step(next Step) Step {
-	return func(ctx context.Context, job *Job) Outcome {
+	return func(ctx context.Context, job *Job) outcome {
 		c := job.bid
 		if job.bid = nil; c == nil {
-			c = g.claims.newClaim(job)
+			c = cs.newClaim(job)
 		}
 		switch ours := c.Claim.Fingerprint; {
 		case !c.await(ctx):
@@ -66,11 +51,11 @@ func (g *Guard) Step(next Step) Step {
 		case ours != 0 && c.Fingerprint != 0 && ours != c.Fingerprint:
 			return dead(ReasonConflict, errConflict)
 		}
-		return Outcome{Kind: Duplicate}
+		return outcome{kind: Duplicate}
 	}
 }
 
-func runClaimed(ctx context.Context, job *Job, c *claim, next Step) Outcome {
+func runClaimed(ctx context.Context, job *Job, c *claim, next step) outcome {
 	// The store counts attempts for a message that cannot carry the count. One
 	// on its first delivery is new or redriven, and starts afresh.
 	storeCounts := job.env.Info.Retry != transport.RetryByCopy || job.env.Ordered
@@ -81,20 +66,20 @@ func runClaimed(ctx context.Context, job *Job, c *claim, next Step) Outcome {
 	c.ctx.parent = idempotency.NewContext(ctx, &c.Held)
 	defer c.ctx.end()
 	job.claim.Store(c)
-	outcome := interrupted
+	out := interrupted
 	if ctx.Err() == nil {
-		outcome = next(&c.ctx, job)
+		out = next(&c.ctx, job)
 	}
 	job.claim.Store(nil)
 
 	var tally idempotency.Tally
-	if outcome.Kind == Interrupted || outcome.reason == ReasonCrashed {
+	if out.kind == Interrupted || out.reason == ReasonCrashed {
 		tally = c.Tally // no handler has returned to clear it
 	}
 	if storeCounts {
 		tally.Failures = job.history.Failures
 	}
-	switch outcome.Kind {
+	switch out.kind {
 	case Done, Dead:
 		c.lease.suspend()
 		c.Tally, job.closing = tally, c
@@ -102,12 +87,12 @@ func runClaimed(ctx context.Context, job *Job, c *claim, next Step) Outcome {
 		c.release(tally)
 	}
 
-	if outcome.Kind == Interrupted && ctx.Err() == nil {
+	if out.kind == Interrupted && ctx.Err() == nil {
 		return busy(job) // the claim was lost, but the message is still ours
 	}
-	return outcome
+	return out
 }
 
-func busy(job *Job) Outcome {
-	return Outcome{Kind: Busy, delay: min(max(time.Since(job.Received), minBusyDelay), maxBusyDelay)}
+func busy(job *Job) outcome {
+	return outcome{kind: Busy, delay: min(max(time.Since(job.Received), minBusyDelay), maxBusyDelay)}
 }

@@ -9,9 +9,9 @@ import (
 // errNeighbour interrupts a batch because another of its messages was interrupted.
 var errNeighbour = errors.New("another message in the batch was interrupted")
 
-// Handle ends the chain: it runs h on a copy of the message and reads its result.
-func Handle(h Handler) Step {
-	return func(ctx context.Context, job *Job) Outcome {
+// handle ends the chain: it runs h on a copy of the message and reads its result.
+func handle(h Handler) step {
+	return func(ctx context.Context, job *Job) outcome {
 		if !job.start(ctx, time.Now()) {
 			return interrupted
 		}

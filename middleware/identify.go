@@ -27,8 +27,8 @@ type Key struct {
 	Func     func(*Message) (string, error)
 }
 
-// Identifier takes off a message's envelope and finds its keys.
-type Identifier struct {
+// identifier takes off a message's envelope and finds its keys.
+type identifier struct {
 	env                *Env
 	envelope           payload.Envelope
 	idempotency, order Key
@@ -38,14 +38,15 @@ type Identifier struct {
 	seen     chan struct{} // closed by the first message that has its keys
 }
 
-// NewIdentifier returns an identifier for one consumer.
-func NewIdentifier(env *Env, envelope payload.Envelope, idempotency, order Key) *Identifier {
-	return &Identifier{env: env, envelope: envelope, idempotency: idempotency, order: order, seen: make(chan struct{})}
+func newIdentifier(env *Env, config Config) *identifier {
+	return &identifier{
+		env: env, envelope: config.Envelope, idempotency: config.IdempotencyKey, order: config.OrderKey,
+		seen: make(chan struct{}),
+	}
 }
 
-// Read identifies a job. The worker calls it on receipt, because the order key
-// decides the job's place in line.
-func (id *Identifier) Read(job *Job) {
+// identify runs on receipt, because the order key decides the job's place in line.
+func (id *identifier) identify(job *Job) {
 	job.OrderKey = job.Delivery.Group
 	err := id.read(job)
 	if err == nil {
@@ -62,7 +63,7 @@ func (id *Identifier) Read(job *Job) {
 	job.flaw = &flaw
 }
 
-func (id *Identifier) read(job *Job) (err error) {
+func (id *identifier) read(job *Job) (err error) {
 	defer catch(id.env.Log, &err)
 	d := job.Delivery
 	job.view, err = id.envelope.Open(d.ID, d.Body, d.Receipt)
@@ -98,15 +99,15 @@ func (k Key) of(job *Job) (key string, err error) {
 	return key, nil
 }
 
-// Step dead-letters what Read could not identify. When no message at all has
+// step dead-letters what could not be identified. When no message at all has
 // its key, the config is at fault, so they are held instead.
-func (id *Identifier) Step(next Step) Step {
-	return func(ctx context.Context, job *Job) Outcome {
+func (id *identifier) step(next step) step {
+	return func(ctx context.Context, job *Job) outcome {
 		if job.flaw == nil {
 			return next(ctx, job)
 		}
 		if job.flaw.reason == ReasonMissingKey {
-			job.Park(func(ctx context.Context) { id.awaitKeyed(ctx, job.flaw.Err) })
+			job.Park(func(ctx context.Context) { id.awaitKeyed(ctx, job.flaw.err) })
 		}
 		if ctx.Err() != nil {
 			return interrupted
@@ -115,7 +116,7 @@ func (id *Identifier) Step(next Step) Step {
 	}
 }
 
-func (id *Identifier) awaitKeyed(ctx context.Context, cause error) {
+func (id *identifier) awaitKeyed(ctx context.Context, cause error) {
 	id.keyless.Add(1)
 	grace := time.NewTimer(keyGrace)
 	defer grace.Stop()

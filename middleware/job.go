@@ -41,8 +41,6 @@ type Job struct {
 	OrderKey string
 	// Queued says that it arrived behind another with its order key.
 	Queued bool
-	// Alone says that nothing else in the worker runs until it is settled.
-	Alone bool
 
 	env   *Env
 	ctx   lazyContext
@@ -56,22 +54,17 @@ type Job struct {
 
 	view    payload.View
 	key     string
-	flaw    *Outcome // why it cannot be run at all
+	flaw    *outcome // why it cannot be run at all
 	history transport.History
 	span    trace.Span // of its latest run, if that was traced
 
-	isolated   bool // it came from the side queue
-	suspected  bool // the quarantine has tried to set it aside
-	screened   bool // the quarantine has let it through once
-	onTrial    bool // it has the suspects' turn
-	cleared    bool // its handler has returned, so it crashes nothing
-	unanswered bool // a settlement failed, and may have taken effect
+	suspicion  suspicion
 	probing    bool // it has the breaker's leave to run
+	unanswered bool // a settlement failed, and may have taken effect
 }
 
-// NewJob starts to keep a delivery's lease. Handlers see the values of ctx.
-func NewJob(ctx context.Context, env *Env, d *transport.Delivery, now time.Time) *Job {
-	j := &Job{Delivery: d, Received: now, env: env, history: d.History}
+func (j *Job) init(ctx context.Context, env *Env, d *transport.Delivery, now time.Time) {
+	j.Delivery, j.Received, j.env, j.history = d, now, env, d.History
 	j.ctx.parent = ctx
 	j.lease.grant(now, d.Expires)
 	if env.Info.Retry == transport.RetryInPlace && !env.Guarded {
@@ -82,7 +75,6 @@ func NewJob(ctx context.Context, env *Env, d *transport.Delivery, now time.Time)
 		// Time spent behind a backlog or a pause is no part of an outage.
 		h.DeferredAt = h.DeferredAt.Add(now.Sub(h.NotBefore))
 	}
-	return j
 }
 
 // Phase returns what the job is doing.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -26,8 +25,6 @@ const (
 )
 
 const (
-	// aloneLull lets the acks and records of earlier work land before a run that may be fatal.
-	aloneLull = 150 * time.Millisecond
 	// staggerSpan spreads out suspects that arrive together.
 	staggerSpan = time.Second
 	// renewAt is the receive at which a guarded message is copied, well before
@@ -39,35 +36,11 @@ const (
 
 var errCrashes = fmt.Errorf("the process died %d times while this message ran alone", convictAt-aloneAt)
 
-// Floor is the right to run handlers. All of a worker's consumers share it, so
-// that a suspect can have it to itself.
-type Floor struct{ places *semaphore.Weighted }
-
-const wholeFloor = math.MaxInt32
-
-// NewFloor returns an empty floor.
-func NewFloor() *Floor { return &Floor{semaphore.NewWeighted(wholeFloor)} }
-
-// clear waits until no handler runs, and lets none start until vacate is
-// called. It gives up on handlers that outlast the timeout.
-func (f *Floor) clear(ctx context.Context, env *Env) bool {
-	env.Log.Warn("a message may have crashed the process more than once; all handlers pause while it runs alone")
-	patience, cancel := context.WithTimeout(ctx, env.Policy.Load().Timeout)
-	defer cancel()
-	if f.places.Acquire(patience, wholeFloor) != nil {
-		return false
-	}
-	wait.Sleep(ctx, aloneLull)
-	return true
-}
-
-func (f *Floor) vacate() { f.places.Release(wholeFloor) }
-
-// Quarantine finds a message that kills the process, without blaming those
+// quarantine finds a message that kills the process, without blaming those
 // that were held beside it. Its evidence comes from the guard's store or, with
 // no store, from the broker's side queue. With neither it convicts nothing: it
 // lets the innocent finish, and leaves the culprit to the broker's own limit.
-type Quarantine struct {
+type quarantine struct {
 	env   *Env
 	floor *Floor
 	turn  *semaphore.Weighted // one suspect at a time
@@ -76,29 +49,38 @@ type Quarantine struct {
 	arrivals wait.Signal
 }
 
-// NewQuarantine returns the quarantine of one consumer.
-func NewQuarantine(env *Env, floor *Floor) *Quarantine {
-	q := &Quarantine{env: env, floor: floor, turn: semaphore.NewWeighted(1), arrivals: wait.NewSignal()}
+// suspicion is what the quarantine has noted of one job.
+type suspicion struct {
+	isolated bool // it came from the side queue
+	alone    bool // nothing else in the worker runs until it is settled
+	accused  bool // screen has tried to set it aside
+	screened bool // screen has let it through once
+	onTrial  bool // it has the suspects' turn
+	cleared  bool // its handler has returned, so it crashes nothing
+}
+
+func newQuarantine(env *Env, floor *Floor) *quarantine {
+	q := &quarantine{env: env, floor: floor, turn: semaphore.NewWeighted(1), arrivals: wait.NewSignal()}
 	if !env.Ordered {
 		q.side, _ = env.Queue.(transport.Isolator)
 	}
 	return q
 }
 
-// Screen sets redelivered messages aside, which both notes their loss and
+// screen sets redelivered messages aside, which both notes their loss and
 // resets the broker's count. It goes above the guard.
-func (q *Quarantine) Screen(next Step) Step {
-	return func(ctx context.Context, job *Job) Outcome {
+func (q *quarantine) screen(next step) step {
+	return func(ctx context.Context, job *Job) outcome {
 		receives, info := job.Delivery.Receives, q.env.Info
-		if receives == 1 || job.screened {
+		if receives == 1 || job.suspicion.screened {
 			return next(ctx, job)
 		}
 		// If the copy fails, running the message beats holding it until copies work.
-		if q.side != nil && !job.suspected && (!q.env.Guarded || receives >= renewAt) {
-			job.suspected = true
-			return Outcome{Kind: Suspected}
+		if q.side != nil && !job.suspicion.accused && (!q.env.Guarded || receives >= renewAt) {
+			job.suspicion.accused = true
+			return outcome{kind: Suspected}
 		}
-		job.screened = true
+		job.suspicion.screened = true
 		last := info.ReceiveLimit - 2
 		if job.Queued {
 			last = info.ReceiveLimit // it was only held up by the one ahead, which has just gone
@@ -111,9 +93,9 @@ func (q *Quarantine) Screen(next Step) Step {
 	}
 }
 
-// Line convicts, or makes suspects wait their turn off their slots. It goes below the guard.
-func (q *Quarantine) Line(next Step) Step {
-	return func(ctx context.Context, job *Job) Outcome {
+// line convicts, or makes suspects wait their turn off their slots. It goes below the guard.
+func (q *quarantine) line(next step) step {
+	return func(ctx context.Context, job *Job) outcome {
 		losses, proven := q.losses(job)
 		if losses < suspectAt {
 			return next(ctx, job)
@@ -131,21 +113,21 @@ func (q *Quarantine) Line(next Step) Step {
 			return interrupted
 		}
 		defer q.turn.Release(1)
-		job.onTrial = true
-		defer func() { job.onTrial = false }()
+		job.suspicion.onTrial = true
+		defer func() { job.suspicion.onTrial = false }()
 		return next(ctx, job)
 	}
 }
 
-// Watch gives each handler its place on the floor, and notes a strike just
+// watch gives each handler its place on the floor, and notes a strike just
 // before a message starts whose claim has lapsed before. It goes below
 // everything that makes a job wait.
-func (q *Quarantine) Watch(next Step) Step {
-	return func(ctx context.Context, job *Job) Outcome {
+func (q *quarantine) watch(next step) step {
+	return func(ctx context.Context, job *Job) outcome {
 		evidence := true // that a crash now would be
 		switch {
-		case job.Alone:
-		case job.onTrial && q.mustRunAlone(job):
+		case job.suspicion.alone:
+		case job.suspicion.onTrial && q.mustRunAlone(job):
 			if evidence = q.floor.clear(ctx, q.env); evidence {
 				defer q.floor.vacate()
 			}
@@ -159,25 +141,25 @@ func (q *Quarantine) Watch(next Step) Step {
 			return interrupted
 		}
 
-		outcome := next(ctx, job)
-		if outcome.Kind != Interrupted {
-			job.history.Losses, job.cleared = 0, true
+		out := next(ctx, job)
+		if out.kind != Interrupted {
+			job.history.Losses, job.suspicion.cleared = 0, true
 		}
-		return outcome
+		return out
 	}
 }
 
 // losses counts the workers that died holding the job, and says whether those
 // past suspectAt are known to have died while it ran.
-func (q *Quarantine) losses(job *Job) (n int, proven bool) {
+func (q *quarantine) losses(job *Job) (n int, proven bool) {
 	d := job.Delivery
 	switch c := job.claim.Load(); {
-	case job.cleared:
+	case job.suspicion.cleared:
 		return 0, false
 	case c != nil:
 		// A claim lapses whether or not its message had started, so only the first counts.
 		return min(c.Tally.Lapses, 1) + c.Tally.Strikes, true
-	case job.isolated:
+	case job.suspicion.isolated:
 		return job.history.Losses, true
 	}
 	// Every deploy and reconnect adds a receive to all that was held, so the
@@ -190,7 +172,7 @@ func (q *Quarantine) losses(job *Job) (n int, proven bool) {
 	return d.Receives - suspicious + suspectAt, false
 }
 
-func (q *Quarantine) mustRunAlone(job *Job) bool {
+func (q *quarantine) mustRunAlone(job *Job) bool {
 	losses, proven := q.losses(job)
 	return losses >= aloneAt && (proven || q.env.Info.ReceiveLimit > 0)
 }
@@ -207,7 +189,7 @@ func stagger(d *transport.Delivery) time.Duration {
 }
 
 // isolate reports whether the job moved to the side queue.
-func (q *Quarantine) isolate(job *Job) bool {
+func (q *quarantine) isolate(job *Job) bool {
 	history := job.history
 	if !q.env.Guarded && job.Delivery.Receives > 1 {
 		history.Losses++
@@ -218,7 +200,7 @@ func (q *Quarantine) isolate(job *Job) bool {
 		q.env.Stats.Copies.Add(1)
 		q.arrivals.Raise()
 	case !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, transport.ErrLeaseLost):
-		q.env.Log.Warn("a redelivered message was not set aside", "id", printable(job.view.ID), "error", describe(err))
+		q.env.Log.Warn("a redelivered message was not set aside", "id", printable(job.view.ID), "error", Describe(err))
 	}
 	return err == nil
 }

@@ -10,8 +10,8 @@ import (
 
 var errPanic = errors.New("panic")
 
-// Recover turns a handler's panic into one failed attempt.
-func Recover(log *slog.Logger, next Handler) Handler {
+// recovering turns a handler's panic into one failed attempt.
+func recovering(log *slog.Logger, next Handler) Handler {
 	return func(ctx context.Context, m *Message) (err error) {
 		defer catch(log, &err)
 		return next(ctx, m)
@@ -22,6 +22,6 @@ func Recover(log *slog.Logger, next Handler) Handler {
 func catch(log *slog.Logger, err *error) {
 	if value := recover(); value != nil {
 		*err = fmt.Errorf("%w: %v", errPanic, value)
-		log.Error("recovered from a panic", "error", describe(*err), "stack", string(debug.Stack()))
+		log.Error("recovered from a panic", "error", Describe(*err), "stack", string(debug.Stack()))
 	}
 }

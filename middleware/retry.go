@@ -20,40 +20,40 @@ func DefaultAttempts(info transport.Info) int {
 	return usual
 }
 
-// Retry spends the message's attempts and picks its delays. Only its own
+// retry spends the message's attempts and picks its delays. Only its own
 // failure, just now, can exhaust it.
-func Retry(env *Env, next Step) Step {
-	return func(ctx context.Context, job *Job) Outcome {
-		outcome := next(ctx, job)
-		policy := env.Policy.Load()
-		switch outcome.Kind {
+func retry(next step) step {
+	return func(ctx context.Context, job *Job) outcome {
+		out := next(ctx, job)
+		policy := job.env.Policy.Load()
+		switch out.kind {
 		case Deferred:
-			outcome = postpone(job, outcome, policy)
+			out = postpone(job, out, policy)
 		case Failed:
 			job.history.DeferredAt = time.Time{} // any outage is over
 		}
-		if outcome.Kind == Failed || outcome.Kind == Dead {
+		if out.kind == Failed || out.kind == Dead {
 			job.history.Failures++
 		}
-		if outcome.Kind != Failed {
-			return outcome
+		if out.kind != Failed {
+			return out
 		}
 
 		if job.history.Failures >= policy.MaxAttempts {
-			return dead(ReasonExhausted, outcome.Err)
+			return dead(ReasonExhausted, out.err)
 		}
-		if !outcome.chosen {
-			outcome.delay = backoff.Delay(job.history.Failures, policy.InitialDelay, policy.MaxDelay)
+		if !out.chosen {
+			out.delay = backoff.Delay(job.history.Failures, policy.InitialDelay, policy.MaxDelay)
 		}
-		env.Log.Warn("attempt failed", "id", printable(job.view.ID), "attempt", job.history.Failures,
-			"retry_in", outcome.delay, "error", describe(outcome.Err))
-		return outcome
+		job.env.Log.Warn("attempt failed", "id", printable(job.view.ID), "attempt", job.history.Failures,
+			"retry_in", out.delay, "error", Describe(out.err))
+		return out
 	}
 }
 
 // postpone picks a deferral's delay, or makes it a failure once the message
 // has been deferred for longer than an outage may last.
-func postpone(job *Job, outcome Outcome, policy *Policy) Outcome {
+func postpone(job *Job, out outcome, policy *Policy) outcome {
 	now := time.Now()
 	if job.history.DeferredAt.IsZero() {
 		job.history.DeferredAt = now
@@ -61,10 +61,10 @@ func postpone(job *Job, outcome Outcome, policy *Policy) Outcome {
 	waited := now.Sub(job.history.DeferredAt)
 	switch {
 	case waited >= policy.MaxOpen:
-		outcome.Kind = Failed
-	case !outcome.chosen:
+		out.kind = Failed
+	case !out.chosen:
 		// Waiting as long again as it has waited doubles the delay, with no counter to store.
-		outcome.delay = backoff.Delay(1, max(waited, policy.InitialDelay), min(policy.MaxDelay, maxDeferral))
+		out.delay = backoff.Delay(1, max(waited, policy.InitialDelay), min(policy.MaxDelay, maxDeferral))
 	}
-	return outcome
+	return out
 }

@@ -14,7 +14,7 @@ const (
 	sideSearch = 2 * time.Second
 )
 
-// Admitter is how a quarantine hands messages from its side queue to the worker.
+// Admitter is how messages from the side queue enter the worker.
 type Admitter interface {
 	// AwaitRoom blocks until the worker would start one more message soon.
 	AwaitRoom(ctx context.Context) bool
@@ -23,9 +23,10 @@ type Admitter interface {
 	Admit(d *transport.Delivery, prepare func(*Job)) <-chan struct{}
 }
 
-// Serve runs what is in the side queue until ctx ends. It closes caughtUp when
-// it first finds the queue empty.
-func (q *Quarantine) Serve(ctx context.Context, worker Admitter, caughtUp chan<- struct{}) {
+// ServeSuspects runs what is in the quarantine's side queue until ctx ends. It
+// closes caughtUp when it first finds the queue empty.
+func (c *Chain) ServeSuspects(ctx context.Context, worker Admitter, caughtUp chan<- struct{}) {
+	q := c.quarantine
 	if q.side != nil {
 		q.empty(ctx, worker)
 	}
@@ -49,7 +50,7 @@ func (q *Quarantine) Serve(ctx context.Context, worker Admitter, caughtUp chan<-
 
 // empty takes messages until there are none. A suspect is held only while it
 // runs, so that its redelivery is evidence against it and no other.
-func (q *Quarantine) empty(ctx context.Context, worker Admitter) {
+func (q *quarantine) empty(ctx context.Context, worker Admitter) {
 	for worker.AwaitRoom(ctx) {
 		d := q.next(ctx)
 		switch {
@@ -68,7 +69,7 @@ func (q *Quarantine) empty(ctx context.Context, worker Admitter) {
 
 // runAlone clears the floor for the first message that needs it. Another
 // worker may have taken that one, so the search is bounded.
-func (q *Quarantine) runAlone(ctx context.Context, worker Admitter) {
+func (q *quarantine) runAlone(ctx context.Context, worker Admitter) {
 	if !q.floor.clear(ctx, q.env) {
 		return
 	}
@@ -79,7 +80,7 @@ func (q *Quarantine) runAlone(ctx context.Context, worker Admitter) {
 			return
 		}
 		if needsFloor(d) {
-			awaitClosed(ctx, worker.Admit(d, func(job *Job) { job.isolated, job.Alone = true, true }))
+			awaitClosed(ctx, worker.Admit(d, func(job *Job) { job.suspicion.isolated, job.suspicion.alone = true, true }))
 			return
 		}
 		awaitClosed(ctx, worker.Admit(d, putBack))
@@ -90,16 +91,16 @@ func needsFloor(d *transport.Delivery) bool {
 	return d.Receives == 1 && d.History.Losses >= aloneAt && d.History.Losses < convictAt
 }
 
-func fromSide(job *Job) { job.isolated = true }
+func fromSide(job *Job) { job.suspicion.isolated = true }
 
 // putBack sends a job to the back of the side queue, without running it.
 func putBack(job *Job) {
-	job.isolated = true
+	job.suspicion.isolated = true
 	job.Recall()
 }
 
 // next leaves outages to be reported by the main queue's intake.
-func (q *Quarantine) next(ctx context.Context) *transport.Delivery {
+func (q *quarantine) next(ctx context.Context) *transport.Delivery {
 	if ctx.Err() != nil {
 		return nil
 	}

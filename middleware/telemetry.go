@@ -40,9 +40,9 @@ var errorTypes = []string{
 	ReasonPermanent, ReasonMalformed, ReasonUnknownType,
 }
 
-// Telemetry traces and times one consumer's messages. Its attributes are built
+// telemetry traces and times one consumer's messages. Its attributes are built
 // once, so a message pays only for what some provider records.
-type Telemetry struct {
+type telemetry struct {
 	instruments *Instruments
 	// queue holds the attributes of everything that is done on the queue.
 	queue []attribute.KeyValue
@@ -55,15 +55,14 @@ type Telemetry struct {
 // timing holds an operation's attributes by error.type.
 type timing map[string][]metric.RecordOption
 
-// NewTelemetry returns the telemetry of the named consumer.
-func NewTelemetry(instruments *Instruments, consumer string, info transport.Info) *Telemetry {
-	t := &Telemetry{instruments: instruments, queue: queueAttributes(consumer, info)}
+func newTelemetry(instruments *Instruments, consumer string, info transport.Info) *telemetry {
+	t := &telemetry{instruments: instruments, queue: queueAttributes(consumer, info)}
 	process := t.operation("process", semconv.MessagingOperationTypeProcess)
 	deadLetter := t.operation("dead-letter", semconv.MessagingOperationTypeSettle)
 	t.process = newSpanKind("process "+info.Name, trace.SpanKindConsumer, process)
 	t.deadLetter = newSpanKind("dead-letter "+info.Name, trace.SpanKindClient, deadLetter)
 	t.processed = newTiming(process)
-	t.received = newTiming(t.ReceiveAttributes())
+	t.received = newTiming(t.receiveAttributes())
 	t.queued = []metric.RecordOption{metric.WithAttributes(ConsumerKey.String(consumer))}
 	return t
 }
@@ -84,12 +83,14 @@ func queueAttributes(consumer string, info transport.Info) []attribute.KeyValue 
 	return all
 }
 
-func (t *Telemetry) operation(name string, kind attribute.KeyValue) []attribute.KeyValue {
+func (t *telemetry) operation(name string, kind attribute.KeyValue) []attribute.KeyValue {
 	return append(slices.Clip(t.queue), semconv.MessagingOperationName(name), kind)
 }
 
 // ReceiveAttributes describes a receive from the consumer's queue.
-func (t *Telemetry) ReceiveAttributes() []attribute.KeyValue {
+func (c *Chain) ReceiveAttributes() []attribute.KeyValue { return c.telemetry.receiveAttributes() }
+
+func (t *telemetry) receiveAttributes() []attribute.KeyValue {
 	return t.operation("receive", semconv.MessagingOperationTypeReceive)
 }
 
@@ -102,9 +103,9 @@ func newTiming(attributes []attribute.KeyValue) timing {
 	return byError
 }
 
-// Step gives each handler run a span in the producer's trace, and times it.
-func (t *Telemetry) Step(next Step) Step {
-	return func(ctx context.Context, job *Job) Outcome {
+// step gives each handler run a span in the producer's trace, and times it.
+func (t *telemetry) step(next step) step {
+	return func(ctx context.Context, job *Job) outcome {
 		traced, timed := t.instruments.tracing(), t.instruments.timing(ctx)
 		if !traced && !timed {
 			return next(ctx, job)
@@ -113,21 +114,21 @@ func (t *Telemetry) Step(next Step) Step {
 	}
 }
 
-func (t *Telemetry) observe(ctx context.Context, job *Job, next Step, traced, timed bool) (outcome Outcome) {
+func (t *telemetry) observe(ctx context.Context, job *Job, next step, traced, timed bool) (out outcome) {
 	if traced {
 		ctx, job.span = t.process.start(producerContext(ctx, job), t.instruments.tracer, job)
 		if job.span.IsRecording() {
 			job.span.SetAttributes(attemptKey.Int(job.history.Failures + 1))
 		}
-		defer func() { endSpan(job.span, errorType(outcome), outcome.Err) }()
+		defer func() { endSpan(job.span, errorType(out), out.err) }()
 	}
 	if !timed {
 		return next(ctx, job)
 	}
 
 	began := time.Now()
-	outcome = next(ctx, job)
-	took, attributes := time.Since(began).Seconds(), t.processed[errorType(outcome)]
+	out = next(ctx, job)
+	took, attributes := time.Since(began).Seconds(), t.processed[errorType(out)]
 	// A later run has also waited out its backoff, which says nothing of the backlog.
 	firstRun := job.untried()
 	for _, h := range t.instruments.histograms() {
@@ -136,22 +137,22 @@ func (t *Telemetry) observe(ctx context.Context, job *Job, next Step, traced, ti
 			h.queued.Record(ctx, max(began.Sub(sent).Seconds(), 0), t.queued...)
 		}
 	}
-	return outcome
+	return out
 }
 
-func errorType(outcome Outcome) string {
+func errorType(out outcome) string {
 	switch {
-	case outcome.Kind == Done:
+	case out.kind == Done:
 		return errorNone
-	case outcome.Kind == Interrupted:
+	case out.kind == Interrupted:
 		return errorInterrupted
-	case outcome.Kind == Deferred:
+	case out.kind == Deferred:
 		return errorUnavailable
-	case outcome.Kind == Dead:
-		return outcome.reason
-	case errors.Is(outcome.Err, errTimedOut):
+	case out.kind == Dead:
+		return out.reason
+	case errors.Is(out.err, errTimedOut):
 		return errorTimeout
-	case errors.Is(outcome.Err, errPanic):
+	case errors.Is(out.err, errPanic):
 		return errorPanic
 	}
 	return errorOther
@@ -159,7 +160,8 @@ func errorType(outcome Outcome) string {
 
 // Receive makes one receive call. It is timed unless the broker pushes, where
 // the call is no request but only a wait.
-func (t *Telemetry) Receive(ctx context.Context, queue transport.Queue, limit int) ([]*transport.Delivery, error) {
+func (c *Chain) Receive(ctx context.Context, limit int) ([]*transport.Delivery, error) {
+	t, queue := c.telemetry, c.env.Queue
 	if _, pushes := queue.(transport.Prefetcher); pushes || !t.instruments.timing(ctx) {
 		return queue.Receive(ctx, limit)
 	}
@@ -176,6 +178,3 @@ func (t *Telemetry) Receive(ctx context.Context, queue transport.Queue, limit in
 	}
 	return deliveries, err
 }
-
-// Describe returns an error as one bounded line that is safe to show anywhere.
-func Describe(err error) string { return describe(err) }

@@ -41,7 +41,7 @@ func endSpan(span trace.Span, errorType string, err error) {
 	if errorType != errorNone && span.IsRecording() {
 		description := errorType
 		if err != nil {
-			description = describe(err)
+			description = Describe(err)
 		}
 		span.SetAttributes(semconv.ErrorTypeKey.String(errorType))
 		span.SetStatus(codes.Error, description)
@@ -51,7 +51,7 @@ func endSpan(span trace.Span, errorType string, err error) {
 
 // traceDeadLetter starts the span of a move to the dead-letter queue: under
 // the run that failed, or under the producer if the message never ran here.
-func (t *Telemetry) traceDeadLetter(job *Job, failure transport.Failure) (end func(error)) {
+func (t *telemetry) traceDeadLetter(job *Job, failure transport.Failure) (end func(error)) {
 	if !t.instruments.tracing() {
 		return func(error) {}
 	}

@@ -32,10 +32,10 @@ func tracedJob(parent traceparent) *Job {
 	return &Job{Delivery: &transport.Delivery{SentAt: time.Now()}, view: view}
 }
 
-func observed(instruments *Instruments, inside func(context.Context)) Step {
-	return NewTelemetry(instruments, "c", transport.Info{Name: "q"}).Step(func(ctx context.Context, _ *Job) Outcome {
+func observed(instruments *Instruments, inside func(context.Context)) step {
+	return newTelemetry(instruments, "c", transport.Info{Name: "q"}).step(func(ctx context.Context, _ *Job) outcome {
 		inside(ctx)
-		return Outcome{Kind: Done}
+		return outcome{kind: Done}
 	})
 }
 

@@ -9,8 +9,9 @@ import (
 // maxText is the most bytes of an ID or error that reach a log or a dead letter.
 const maxText = 2048
 
-// describe goes through fmt, which survives an Error method that panics.
-func describe(err error) string { return printable(fmt.Sprint(err)) }
+// Describe returns an error as one bounded line that is safe to show anywhere.
+// It goes through fmt, which survives an Error method that panics.
+func Describe(err error) string { return printable(fmt.Sprint(err)) }
 
 // printable cuts text to fit, and leaves nothing in it that a broker would
 // refuse or a terminal would obey.

@@ -9,10 +9,10 @@ import (
 
 var errTimedOut = fmt.Errorf("handler timed out: %w", context.DeadlineExceeded)
 
-// Timeout ends the handler's context at the consumer's timeout. A handler that
+// withTimeout ends the handler's context at the consumer's timeout. A handler that
 // ignores that keeps its slot, lease and claim until it returns, and a late
 // success is still a success.
-func Timeout(next Handler) Handler {
+func withTimeout(next Handler) Handler {
 	return func(ctx context.Context, m *Message) error {
 		limited := &lazyContext{parent: ctx, deadline: m.job.deadline()}
 		defer limited.end()

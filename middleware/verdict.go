@@ -6,13 +6,7 @@ import (
 )
 
 // verdict is a handler's error together with what it asks for.
-type verdict struct {
-	err    error
-	kind   Kind
-	reason string
-	delay  time.Duration
-	chosen bool // the handler chose delay
-}
+type verdict outcome
 
 func (v *verdict) Unwrap() error { return v.err }
 
@@ -44,12 +38,14 @@ func UnavailableFor(err error, d time.Duration) error {
 }
 
 // judge reads a handler's result.
-func judge(err error) Outcome {
+func judge(err error) outcome {
 	if err == nil {
-		return Outcome{Kind: Done}
+		return outcome{kind: Done}
 	}
 	if v, ok := errors.AsType[*verdict](err); ok {
-		return Outcome{Kind: v.kind, Err: err, reason: v.reason, delay: v.delay, chosen: v.chosen}
+		out := outcome(*v)
+		out.err = err // with whatever the handler wrapped around it
+		return out
 	}
-	return Outcome{Kind: Failed, Err: err}
+	return outcome{kind: Failed, err: err}
 }

@@ -151,6 +151,15 @@ func (c *consumer) reach(ctx context.Context, part string, try func(context.Cont
 	}
 }
 
+func (l *links) setFleetLimits(limits Fleet) {
+	if l.batchLimiter != nil {
+		l.limiter.Set(float64(limits.Rate), 0)
+		l.batchLimiter.Set(0, limits.Concurrency)
+	} else if l.limiter != nil {
+		l.limiter.Set(float64(limits.Rate), limits.Concurrency)
+	}
+}
+
 // watch keeps fleet permits leased, and the stores' health current, until ctx ends.
 func (l *links) watch(ctx context.Context, board *health.Board) {
 	var leasing sync.WaitGroup

@@ -64,7 +64,7 @@ func (c *consumer) run(ctx context.Context) error {
 	life, endLife := context.WithCancel(context.WithoutCancel(ctx))
 	patience, endPatience := context.WithCancel(life)
 	consuming, stop := context.WithCancelCause(ctx)
-	r := newRunner(c, links, lifetimes{consuming: consuming, stop: stop, patience: patience, life: life})
+	r := newRunner(c, links, middleware.Lifetimes{Consuming: consuming, Patience: patience, Life: life}, stop)
 	c.runner.Store(r)
 	defer c.runner.Store(nil)
 

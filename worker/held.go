@@ -7,19 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/drover/drover/internal/wait"
-	"github.com/drover/drover/middleware"
 )
-
-// task is a job with the runner's own notes on it.
-type task struct {
-	*middleware.Job
-	place
-	entry *list.Element
-	// generation is the prefetch that it arrived under.
-	generation int64
-	// left, if set, is closed when it has left the worker.
-	left chan struct{}
-}
 
 // held is every message that a runner has received and not yet let go of.
 type held struct {

@@ -76,7 +76,7 @@ func (s *intakeSwitch) restart() {
 // takeIn receives until ctx ends.
 func (r *runner) takeIn(ctx context.Context) {
 	caughtUp := make(chan struct{})
-	r.receiving.Go(func() { r.quarantine.Serve(ctx, sideDoor{r, ctx}, caughtUp) })
+	r.receiving.Go(func() { r.chain.ServeSuspects(ctx, sideDoor{r, ctx}, caughtUp) })
 	closedWithin(caughtUp, sideQueueLead)
 
 	if pusher, ok := r.links.queue.(transport.Prefetcher); ok {
@@ -89,7 +89,7 @@ func (r *runner) takeIn(ctx context.Context) {
 // receive makes one call and admits its messages. It returns how many there
 // were, and whether the broker answered.
 func (r *runner) receive(ctx context.Context, limit int) (n int, ok bool) {
-	deliveries, err := r.telemetry.Receive(ctx, r.links.queue, limit)
+	deliveries, err := r.chain.Receive(ctx, limit)
 	r.admit(ctx, deliveries)
 	switch {
 	case ctx.Err() != nil:
@@ -127,7 +127,7 @@ func (d sideDoor) AwaitRoom(ctx context.Context) bool {
 func (d sideDoor) Admit(delivery *transport.Delivery, prepare func(*middleware.Job)) <-chan struct{} {
 	t := d.newTask(delivery, time.Now())
 	t.left, t.generation = make(chan struct{}), -1
-	prepare(t.Job)
+	prepare(&t.Job)
 	d.start(d.spell, t)
 	return t.left
 }

@@ -23,7 +23,7 @@ func (l lanes) join(t *task) {
 		return
 	}
 	if last := l[t.OrderKey]; last != nil {
-		last.behind = t
+		last.behind, t.Queued = t, true
 		t.place = place{ahead: last, turn: make(chan struct{}), follows: !last.Abandoned()}
 	}
 	l[t.OrderKey] = t
@@ -55,17 +55,12 @@ func (l lanes) leave(t *task, finished bool) {
 	}
 }
 
-// awaitTurn waits, off any slot, until the task is at the front or is
-// interrupted. It reports whether it had to wait.
-func (t *task) awaitTurn() bool {
-	if t.turn == nil {
-		return false
-	}
+// awaitTurn waits, off any slot, until a queued task is at the front or is interrupted.
+func (t *task) awaitTurn() {
 	t.Park(func(ctx context.Context) {
 		select {
 		case <-t.turn:
 		case <-ctx.Done():
 		}
 	})
-	return true
 }

@@ -26,30 +26,21 @@ type runs struct {
 	running                      int // when it was read
 }
 
-func (m *meter) step(next middleware.Step) middleware.Step {
-	return func(ctx context.Context, job *middleware.Job) (outcome middleware.Outcome) {
-		m.begin()
-		began := time.Now()
-		defer func() { m.end(time.Since(began), outcome) }()
-		return next(ctx, job)
-	}
-}
-
-func (m *meter) begin() {
+func (m *meter) Begin() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.running++
 	m.runs.busiest = max(m.runs.busiest, m.running)
 }
 
-func (m *meter) end(took time.Duration, outcome middleware.Outcome) {
-	overloaded := outcome.Kind == middleware.Deferred || errors.Is(outcome.Err, context.DeadlineExceeded)
+func (m *meter) End(took time.Duration, kind middleware.Kind, err error) {
+	overloaded := kind == middleware.Deferred || errors.Is(err, context.DeadlineExceeded)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.running--
 	m.runs.ended++
 	m.runs.time += took
-	if outcome.Kind == middleware.Done {
+	if kind == middleware.Done {
 		m.runs.succeeded++
 		m.runs.successTime += took
 	} else if overloaded {

@@ -114,7 +114,7 @@ func (m *metrics) observe(o metric.Observer, c *consumer, depth transport.Depth)
 	observe(m.held, int64(r.held.size()))
 	observe(m.limit, int64(r.plan.Load().slots))
 	observe(m.reconnects, r.reconnects.Load())
-	o.ObserveInt64(m.consumed, r.consumed.Load(), metric.WithAttributes(r.telemetry.ReceiveAttributes()...))
+	o.ObserveInt64(m.consumed, r.consumed.Load(), metric.WithAttributes(r.chain.ReceiveAttributes()...))
 	// Copies go to queues of the adapter's choosing, so they name no destination.
 	o.ObserveInt64(m.sent, c.stats.Copies.Load(), metric.WithAttributes(name,
 		semconv.MessagingSystemNameKey.String(r.env.Info.System), semconv.MessagingOperationName("send")))

@@ -53,7 +53,7 @@ func (r *runner) setPrefetch(pusher transport.Prefetcher, n int) {
 	r.intake.generation.Add(1)
 	r.intake.stuck.Store(0)
 	// A failure is an outage, which Receive reports. The value applies after it.
-	_ = pusher.Prefetch(r.life, n)
+	_ = pusher.Prefetch(r.env.Life, n)
 	r.intake.prefetch.Store(int64(n))
 }
 

@@ -62,7 +62,7 @@ func (r *runner) depth(ctx context.Context) transport.Depth {
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
 	if cache.pending == nil && !time.Now().Before(cache.expires) {
-		pending, answered := context.WithTimeout(r.life, depthPatience)
+		pending, answered := context.WithTimeout(r.env.Life, depthPatience)
 		cache.depth, cache.pending = unknownDepth, pending
 		go func() {
 			defer answered()
@@ -81,7 +81,7 @@ func (r *runner) depth(ctx context.Context) transport.Depth {
 }
 
 func (r *runner) measure(measurer transport.Measurer) {
-	ctx, cancel := context.WithTimeout(r.life, depthTimeout)
+	ctx, cancel := context.WithTimeout(r.env.Life, depthTimeout)
 	defer cancel()
 	depth, err := measurer.Depth(ctx)
 
@@ -90,7 +90,7 @@ func (r *runner) measure(measurer transport.Measurer) {
 	defer cache.mu.Unlock()
 	if err == nil {
 		cache.depth = depth
-	} else if !cache.failing && r.life.Err() == nil {
+	} else if !cache.failing && r.env.Life.Err() == nil {
 		r.log.Warn("the queue's depth is unknown", "error", err.Error())
 	}
 	cache.expires, cache.failing, cache.pending = time.Now().Add(depthFresh), err != nil, nil

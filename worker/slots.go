@@ -4,6 +4,8 @@ import (
 	"container/list"
 	"context"
 	"sync"
+
+	"github.com/drover/drover/internal/fleet"
 )
 
 // slots is a first-come semaphore whose size can change. Shrinking it
@@ -15,7 +17,7 @@ type slots struct {
 	waiting list.List // of chan struct{}
 }
 
-func (s *slots) acquire(ctx context.Context) bool {
+func (s *slots) Acquire(ctx context.Context) bool {
 	s.mu.Lock()
 	if s.taken < s.size {
 		s.taken++
@@ -43,7 +45,7 @@ func (s *slots) acquire(ctx context.Context) bool {
 	return false
 }
 
-func (s *slots) release() {
+func (s *slots) Release() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.taken--
@@ -62,4 +64,33 @@ func (s *slots) grant() {
 		s.taken++
 		close(s.waiting.Remove(s.waiting.Front()).(chan struct{}))
 	}
+}
+
+// batchSlots are the slots of a batch handler, which the fleet counts in place of messages.
+type batchSlots struct {
+	slots
+	fleet     *fleet.Limiter // nil with no fleet store
+	consuming context.Context
+}
+
+func (b *batchSlots) Acquire(ctx context.Context) bool {
+	if !b.slots.Acquire(ctx) {
+		return false
+	}
+	if b.fleet != nil && b.fleet.Acquire(ctx) != nil {
+		b.slots.Release()
+		return false
+	}
+	if b.consuming.Err() != nil {
+		b.Release()
+		return false
+	}
+	return true
+}
+
+func (b *batchSlots) Release() {
+	if b.fleet != nil {
+		b.fleet.Release()
+	}
+	b.slots.Release()
 }

@@ -68,7 +68,7 @@ func (t *tender) observe(elapsed time.Duration) observation {
 		elapsed:   elapsed,
 		flow:      t.held.takeFlow(),
 		runs:      t.meter.read(),
-		throttled: t.gate.pacing.Load() > 0 || t.stats.BreakerOpen.Load(),
+		throttled: t.permits.waiting.Load() > 0 || t.stats.BreakerOpen.Load(),
 	}
 }
 
@@ -89,7 +89,8 @@ func (t *tender) apply(settings *Consumer) {
 		BreakerOff:   settings.Breaker.Disabled,
 		MaxOpen:      settings.Breaker.MaxOpen,
 	})
-	t.gate.setRates(settings)
+	t.permits.setRate(settings.Rate)
+	t.links.setFleetLimits(settings.Fleet)
 }
 
 func (t *tender) replan(seen observation) *plan {
@@ -114,11 +115,11 @@ func (t *tender) replan(seen observation) *plan {
 	t.held.setRush(rushTurns * p.window())
 
 	open := p.slots
-	if settings.Paused || t.consuming.Err() != nil {
+	if settings.Paused || t.env.Consuming.Err() != nil {
 		open = 0
 	}
-	t.gate.batches.resize(open)
-	t.gate.messages.resize(open * perSlot)
+	t.batchSlots.resize(open)
+	t.slots.resize(open * perSlot)
 	t.intake.allow(!settings.Paused)
 	t.env.Crowded.Store(int(t.stats.Parked.Load()) > p.parkable/2)
 	t.makeRoom()

@@ -1,19 +1,11 @@
 package middleware
 
-import (
-	"context"
-	"time"
-)
+import "time"
 
-// Step is one link of the chain. Its context ends when the job is interrupted.
-type Step func(ctx context.Context, job *Job) Outcome
-
-// Outcome is how one pass down the chain ended.
-type Outcome struct {
-	Kind Kind
-	// Err is the cause, for every kind of failure.
-	Err error
-
+// outcome is how one pass down the chain ended.
+type outcome struct {
+	kind   Kind
+	err    error         // the cause, for every kind of failure
 	reason string        // why it is Dead
 	delay  time.Duration // how long until the next pass
 	chosen bool          // delay is settled, and no backoff applies
@@ -62,8 +54,8 @@ const (
 	ReasonDeliveryLimit = "delivery_limit" // the broker was about to delete it
 )
 
-func dead(reason string, err error) Outcome {
-	return Outcome{Kind: Dead, Err: err, reason: reason}
+func dead(reason string, err error) outcome {
+	return outcome{kind: Dead, err: err, reason: reason}
 }
 
-var interrupted = Outcome{Kind: Interrupted}
+var interrupted = outcome{kind: Interrupted}
