@@ -121,10 +121,6 @@ func (l *link) connect() (*conn, error) {
 		return nil, fmt.Errorf("connect to RabbitMQ: %w", err)
 	}
 	c := &conn{connection}
-	if c.IsRecoveryEnabled() {
-		c.abort()
-		return nil, fmt.Errorf("%w: with the client's own recovery an old delivery can ack a new message; leave Config.Recovery nil", transport.ErrSetup)
-	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.life.Err() != nil {

@@ -98,21 +98,12 @@ func (q *queue) explainLoss(f *feed) error {
 	if f.cancelled.Load() {
 		return errCancelled
 	}
-	if e, ok := errors.AsType[*amqp.Error](f.cause); ok && (e.Reason == amqp.ErrSyntax.Error() || e.Reason == amqp.ErrFrameTooLarge.Error()) {
-		q.wary.Store(q.window.Load())
-		return fmt.Errorf("a message on %q has headers too large or too deeply nested for the AMQP client; move it off the queue: %w", q.name, f.cause)
-	}
 	return q.explain(f.cause)
 }
 
 // Prefetch implements [transport.Prefetcher].
 func (q *queue) Prefetch(ctx context.Context, n int) error {
 	q.window.Store(int64(min(max(n, 0), maxWindow)))
-	q.resize(ctx)
-	return ctx.Err()
-}
-
-func (q *queue) resize(ctx context.Context) {
 	q.resizes.Add(1)
 	_ = q.steer(ctx, func() error {
 		// A failure closes the feed, and Receive reports that.
@@ -121,6 +112,7 @@ func (q *queue) resize(ctx context.Context) {
 		}
 		return nil
 	})
+	return ctx.Err()
 }
 
 // steer runs one change to the feed at a time.
@@ -187,9 +179,6 @@ func (q *queue) adjust(f *feed) (err error) {
 	}
 	// The broker applies a new prefetch only to a new consumer.
 	f.resizes = resizes
-	if q.wary.Load() > 0 {
-		window = 1
-	}
 	if q.exclusive && f.consumers == 0 {
 		return q.gather(f, window)
 	}
@@ -232,9 +221,6 @@ func (q *queue) pump(f *feed, c *consumer, deliveries <-chan amqp.Delivery) {
 		f.inboxMu.Unlock()
 		if first {
 			f.arrived.Raise()
-		}
-		if q.wary.Load() > 0 && q.wary.Add(-1) == 0 {
-			go q.resize(q.consuming.life)
 		}
 	}
 	if !c.stopping.Load() && !f.IsClosed() {

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"fmt"
 	"os"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -20,14 +19,18 @@ func Example() {
 	// Output: the URL's consumer_timeout is not a positive duration; write it like 30m or 2h
 }
 
-// A dial func brings the team's own TLS settings, credentials or proxy.
-func ExampleBroker() {
+// A configure func brings the team's own TLS settings, credentials or proxy.
+func ExampleNew() {
 	ctx := context.Background()
-	broker := &rabbitmq.Broker{
-		Dial: func(context.Context) (*amqp.Connection, error) {
-			return amqp.DialTLS(os.Getenv("AMQP_URL"), &tls.Config{MinVersion: tls.VersionTLS13})
-		},
-		ConsumerTimeout: 2 * time.Hour,
+	broker, err := rabbitmq.New("amqps://rabbit-1,rabbit-2/payments", func(_ context.Context, config *amqp.Config) error {
+		password, err := os.ReadFile("/run/secrets/rabbitmq") // read for each connection, so it can rotate
+		config.SASL = []amqp.Authentication{&amqp.PlainAuth{Username: "app", Password: string(password)}}
+		config.TLSClientConfig = &tls.Config{MinVersion: tls.VersionTLS13}
+		return err
+	})
+	if err != nil {
+		fmt.Println(err)
+		return
 	}
 	queue, err := broker.Open(ctx, transport.Options{Queue: "payments"})
 	if err != nil {

@@ -145,30 +145,6 @@ func TestSeveralHosts(t *testing.T) {
 	}
 }
 
-func TestUndecodableMessageTakesNoOtherWithIt(t *testing.T) {
-	s := sharedSite(t)
-	nested := amqp.Table{}
-	for range 40 {
-		nested = amqp.Table{"n": nested}
-	}
-	s.fill(3)
-	s.put(amqp.Publishing{Headers: nested})
-	c := s.open(10)
-	for {
-		if _, err := c.Receive(t.Context(), 10); err != nil {
-			if !strings.Contains(err.Error(), "too deeply nested") {
-				t.Fatal(err)
-			}
-			break
-		}
-	}
-	for i := range 3 {
-		d := c.take(1)
-		wantIDs(t, d, i)
-		c.ack(d...)
-	}
-}
-
 // These share a server of their own, one after another, because each disturbs all of it.
 func TestDisturbedBroker(t *testing.T) {
 	t.Parallel()

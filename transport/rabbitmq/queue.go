@@ -38,10 +38,6 @@ type queue struct {
 
 	window  atomic.Int64
 	resizes atomic.Uint64 // counts Prefetch calls
-	// wary is how many messages are still to be taken singly, after one that
-	// the client could not decode. Such a message ends the connection, which
-	// would take all that were prefetched with it to the delivery limit.
-	wary atomic.Int64
 
 	steering sync.Mutex
 	feed     atomic.Pointer[feed]
@@ -55,19 +51,17 @@ type queue struct {
 // Open implements [transport.Broker]. The queue is also a
 // [transport.Prefetcher], [transport.Isolator], [transport.Measurer],
 // [transport.Sender] and [transport.Sweeper].
-func (b *Broker) Open(ctx context.Context, opts transport.Options) (transport.Queue, error) {
+func (b *broker) Open(ctx context.Context, opts transport.Options) (transport.Queue, error) {
 	q := &queue{
 		name:            opts.Queue,
 		deadLetter:      cmp.Or(opts.DeadLetter, opts.Queue+deadLetterSuffix),
 		create:          opts.Create && !opts.Passive,
 		passive:         opts.Passive,
 		exclusive:       opts.Exclusive,
-		consumerTimeout: cmp.Or(b.ConsumerTimeout, defaultConsumerTimeout),
+		consumerTimeout: b.consumerTimeout,
 		log:             cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 	}
 	switch {
-	case b.Dial == nil:
-		return nil, fmt.Errorf("%w: rabbitmq.Broker has no Dial func", transport.ErrSetup)
 	case q.name == "" || len(q.name) > maxSourceName || len(q.deadLetter) > maxName:
 		return nil, fmt.Errorf("%w: a queue's name must have 1 to %d bytes, and a dead-letter queue's at most %d",
 			transport.ErrSetup, maxSourceName, maxName)
@@ -76,15 +70,15 @@ func (b *Broker) Open(ctx context.Context, opts transport.Options) (transport.Qu
 	}
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	q.end = end
-	q.consuming = link{dial: b.Dial, life: life}
-	q.publishing.link = link{dial: b.Dial, life: life}
+	q.consuming = link{dial: b.dial, life: life}
+	q.publishing.link = link{dial: b.dial, life: life}
 
 	info, err := use(ctx, &q.consuming, q.survey)
 	if err != nil {
 		_ = q.Close(ctx)
 		return nil, err
 	}
-	info.Address = cmp.Or(b.address, info.Address)
+	info.Address = b.address
 	q.info = info
 	return q, nil
 }
@@ -94,7 +88,6 @@ func (q *queue) survey(c *conn) (transport.Info, error) {
 	q.frameSize = c.Config.FrameSize
 	info := transport.Info{
 		System:       "rabbitmq",
-		Address:      c.RemoteAddr().String(),
 		Name:         q.name,
 		Identity:     "rabbitmq/" + url.PathEscape(c.Config.Vhost) + "/" + q.name,
 		MaxBatch:     maxWindow,

@@ -40,6 +40,9 @@ func (q *queue) newReceipt(ch *channel, m *amqp.Delivery) *receipt {
 		r.delivery.History = transport.ParseHistory(history)
 		r.delivery.SentAt = r.delivery.History.NotBefore // a copy's timestamp is the original's
 	}
+	if dropped, ok := m.Headers[headerDropped].(string); ok {
+		r.delivery.Unreadable = fmt.Errorf("its headers are too many or too large for AMQP 0-9-1, so %.20s were left out", dropped)
+	}
 	return r
 }
 
@@ -93,6 +96,9 @@ func (r *receipt) Retry(ctx context.Context, delay time.Duration, h transport.Hi
 func (r *receipt) requeue(ctx context.Context, purpose string, to target, h transport.History) error {
 	out := copyOf(&r.message, r.q.name)
 	out.Headers[transport.HeaderHistory] = h.String()
+	if r.delivery.Unreadable != nil {
+		out.Headers[headerDropped] = r.message.Headers[headerDropped] // or the copy would pass for whole
+	}
 	if err := r.q.checkFit(&out, deathRoom); err != nil {
 		return fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
 	}

@@ -2,7 +2,9 @@ package rabbitmq_test
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -51,11 +53,21 @@ func TestMistakesAreToldFromOutages(t *testing.T) {
 	}
 }
 
-func TestOwnDialFunc(t *testing.T) {
+func TestOwnClientConfig(t *testing.T) {
 	s := sharedSite(t)
-	var config amqp.Config
-	broker := &rabbitmq.Broker{Dial: func(context.Context) (*amqp.Connection, error) { return amqp.DialConfig(s.server.URL(), config) }}
-	q, err := broker.Open(t.Context(), transport.Options{Queue: s.name})
+	open := func(own amqp.Config) (transport.Queue, error) {
+		// Neither the URL's host nor its login works without the config.
+		broker, err := rabbitmq.New("amqp://nobody:wrong@127.0.0.1:1", func(_ context.Context, config *amqp.Config) error {
+			uri, err := amqp.ParseURI(s.server.URL())
+			*config = own
+			config.SASL, config.Vhost = []amqp.Authentication{uri.PlainAuth()}, uri.Vhost
+			config.Dial = func(network, _ string) (net.Conn, error) { return net.Dial(network, s.server.Addr()) }
+			return err
+		})
+		testkit.Must(t, err)
+		return broker.Open(t.Context(), transport.Options{Queue: s.name})
+	}
+	q, err := open(amqp.Config{})
 	testkit.Must(t, err)
 	c := client{q.(fullQueue), t}
 	testkit.Must(t, c.Send(t.Context(), transport.Message{ID: "0"}))
@@ -63,9 +75,10 @@ func TestOwnDialFunc(t *testing.T) {
 	wantIDs(t, c.take(1), 0)
 	c.close()
 
-	config.Recovery = &amqp.Recovery{}
-	_, err = broker.Open(t.Context(), transport.Options{Queue: s.name})
-	wantError(t, err, transport.ErrSetup)
+	for _, unsafe := range []amqp.Config{{Recovery: &amqp.Recovery{}}, {TLSClientConfig: &tls.Config{}}} {
+		_, err = open(unsafe)
+		wantError(t, err, transport.ErrSetup)
+	}
 }
 
 func (s site) user(configure, write, read string) string {

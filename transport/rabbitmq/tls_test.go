@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver"
 	"github.com/drover/drover/transport"
@@ -67,6 +69,8 @@ func testTLS(t *testing.T, s site, certs certificates) {
 	c := s.openAt(base+"&cacertfile="+certs.ca, 1, transport.Options{})
 	testkit.Must(t, c.take(1)[0].DeadLetter(t.Context(), transport.Failure{Reason: "bad"}))
 	s.side(".dlq").awaitReady(1)
+	s.put(amqp.Publishing{Headers: amqp.Table{"deep": nested(40)}})
+	c.ack(c.take(1)...)
 
 	for _, url := range []string{base, base + "&cacertfile=" + certs.ca + ".missing", "amqps://guest:guest@" + s.server.Addr()} {
 		_, err := s.tryOpen(url, transport.Options{})

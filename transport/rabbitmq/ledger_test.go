@@ -11,26 +11,27 @@ import (
 // ledgerModel checks frames as the broker would read them.
 type ledgerModel struct {
 	t         *testing.T
-	ch        *channel
+	ledger    *ledger
 	unsettled map[uint64]*entry
 	frames    int
 }
 
 func newLedgerModel(t *testing.T, window int) *ledgerModel {
-	return &ledgerModel{t: t, ch: &channel{batch: max(1, window/8)}, unsettled: map[uint64]*entry{}}
+	return &ledgerModel{t: t, ledger: &ledger{batch: max(1, window/8)}, unsettled: map[uint64]*entry{}}
 }
 
 func (m *ledgerModel) deliver() *entry {
 	e := &entry{}
-	m.ch.track(e, m.ch.lastTag+1)
+	m.ledger.enter(e, m.ledger.lastTag+1)
 	m.unsettled[e.tag] = e
 	return e
 }
 
 func (m *ledgerModel) finish(e *entry, o outcome, u urgency) {
-	e.outcome = o
-	m.ch.queued = append(m.ch.queued, e)
-	frames, waiting := m.ch.plan(nil, u)
+	if _, err := m.ledger.queue(e, o); err != nil {
+		m.t.Fatal(err)
+	}
+	frames, waiting := m.ledger.plan(nil, u)
 	if u == everything && waiting > 0 {
 		m.t.Fatalf("%d overdue settlements still wait", waiting)
 	}
@@ -63,7 +64,7 @@ func TestFramesSettleExactlyWhatFinished(t *testing.T) {
 			m.finish(running[i], []outcome{acked, acked, acked, requeued}[random.IntN(4)], urgency(max(random.IntN(30)-27, 0)))
 			running = append(running[:i], running[i+1:]...)
 		}
-		if len(m.unsettled) > 0 || m.ch.ledger.Len() > 0 {
+		if len(m.unsettled) > 0 || m.ledger.entries.Len() > 0 {
 			t.Fatalf("seed %d: %d were never settled", seed, len(m.unsettled))
 		}
 	}
@@ -92,7 +93,7 @@ func TestAnAckBehindASlowMessageGoesAlone(t *testing.T) {
 		m.deliver()
 		m.finish(m.deliver(), acked, lingered)
 		time.Sleep(stragglerLinger)
-		if frames, _ := m.ch.plan(nil, lingered); m.frames != 0 || len(frames) != 1 || frames[0] != (frame{tag: 2}) {
+		if frames, _ := m.ledger.plan(nil, lingered); m.frames != 0 || len(frames) != 1 || frames[0] != (frame{tag: 2}) {
 			t.Errorf("%d frames at once, then %+v", m.frames, frames)
 		}
 	})
