@@ -28,7 +28,10 @@ var (
 
 // conn is a connection on which no call can hang. The client's calls take no
 // deadline, so one that is overdue is ended by dropping the connection.
-type conn struct{ *amqp.Connection }
+type conn struct {
+	*amqp.Connection
+	frameMax int
+}
 
 func (c *conn) abort() { _ = c.CloseDeadline(time.Now()) }
 
@@ -84,8 +87,9 @@ func (c *conn) close(ctx context.Context) {
 
 // link keeps one connection, and replaces it on demand once it has failed.
 type link struct {
-	dial func(context.Context) (*amqp.Connection, error)
-	life context.Context // ends when the queue is closed
+	dial           func(context.Context) (*amqp.Connection, error)
+	life           context.Context // ends when the queue is closed
+	neverPublishes bool
 
 	dialing sync.Mutex
 	mu      sync.Mutex
@@ -120,7 +124,12 @@ func (l *link) connect() (*conn, error) {
 		}
 		return nil, fmt.Errorf("connect to RabbitMQ: %w", err)
 	}
-	c := &conn{connection}
+	c := &conn{connection, connection.Config.FrameSize}
+	if l.neverPublishes {
+		// Then the client uses this only to cap the buffer that it makes for a
+		// body. A larger body would be copied again and again as that grew.
+		c.Config.FrameSize = maxMessage
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.life.Err() != nil {

@@ -30,7 +30,7 @@ func mend(frame []byte, frameMax int) []byte {
 		}
 	}
 	if frameMax == 0 {
-		frameMax = maxProperties
+		frameMax = maxMessage
 	}
 	if count <= maxEntries && len(frame) <= frameMax || count == 0 {
 		return frame

@@ -70,7 +70,7 @@ func (b *broker) Open(ctx context.Context, opts transport.Options) (transport.Qu
 	}
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	q.end = end
-	q.consuming = link{dial: b.dial, life: life}
+	q.consuming = link{dial: b.dial, life: life, neverPublishes: true}
 	q.publishing.link = link{dial: b.dial, life: life}
 
 	info, err := use(ctx, &q.consuming, q.survey)
@@ -85,7 +85,7 @@ func (b *broker) Open(ctx context.Context, opts transport.Options) (transport.Qu
 
 // survey finds the queue and learns what the login may do.
 func (q *queue) survey(c *conn) (transport.Info, error) {
-	q.frameSize = c.Config.FrameSize
+	q.frameSize = c.frameMax
 	info := transport.Info{
 		System:       "rabbitmq",
 		Name:         q.name,

@@ -16,13 +16,14 @@ const (
 	frameStart      = 1 + 2 + 4
 	frameEnd        = 0xCE
 	propertiesFrame = 2
+	bodyFrame       = 3
 )
 
 const (
 	// readBuffer saves system calls: the client itself reads 4 KiB at a time.
 	readBuffer = 64 << 10
-	// maxProperties is twice the largest message that RabbitMQ 4 takes by default.
-	maxProperties = 32 << 20
+	// maxMessage is twice the largest message that RabbitMQ 4 takes by default.
+	maxMessage = 32 << 20
 )
 
 // socket is the link as the AMQP client reads it, above any TLS.
@@ -36,8 +37,12 @@ type socket struct {
 	frameMax atomic.Int64 // zero until it is agreed
 	in       *bufio.Reader
 
-	properties bytes.Buffer // the frame being read, if it has a message's properties
-	passing    int          // what is left of any other frame
+	// The client is given what is ready, and then passing bytes as they come.
+	ready   bytes.Buffer
+	passing int
+	// unsplit is how much of a body frame comes after that, on channel.
+	unsplit int
+	channel [2]byte
 }
 
 // openSocket starts TLS on raw, unless secure is nil.
@@ -65,38 +70,63 @@ func (s *socket) Read(p []byte) (int, error) {
 }
 
 func (s *socket) read(p []byte) (int, error) {
-	if s.passing == 0 && s.properties.Len() == 0 {
-		if err := s.nextFrame(); err != nil {
+	if s.ready.Len() == 0 && s.passing == 0 {
+		if err := s.advance(); err != nil {
 			return 0, err
 		}
 	}
-	if s.properties.Len() > 0 {
-		return s.properties.Read(p)
+	if s.ready.Len() > 0 {
+		return s.ready.Read(p)
 	}
 	n, err := s.in.Read(p[:min(len(p), s.passing)])
 	s.passing -= n
 	return n, err
 }
 
-func (s *socket) nextFrame() error {
+// advance starts on the next frame that the client will see.
+func (s *socket) advance() error {
+	if s.unsplit > 0 {
+		s.ready.WriteByte(frameEnd)
+		s.split()
+		return nil
+	}
 	start, err := s.in.Peek(frameStart)
 	if err != nil {
 		return err
 	}
-	size := frameStart + int(min(binary.BigEndian.Uint32(start[3:]), 1<<30)) + 1
-	if start[0] != propertiesFrame || size > maxProperties {
-		s.passing = size
-		return nil
+	size := int(min(binary.BigEndian.Uint32(start[3:]), 1<<30))
+	switch {
+	case start[0] == propertiesFrame && size <= maxMessage:
+		return s.readProperties(frameStart + size + 1)
+	case start[0] == bodyFrame && size > readBuffer:
+		s.unsplit, s.channel = size, [2]byte(start[1:])
+		s.split()
+		_, err = s.in.Discard(frameStart)
+	default:
+		s.passing = frameStart + size + 1
 	}
+	return err
+}
 
-	if s.properties.Cap() > readBuffer {
-		s.properties = bytes.Buffer{}
+func (s *socket) readProperties(size int) error {
+	if s.ready.Cap() > readBuffer {
+		s.ready = bytes.Buffer{}
 	}
-	s.properties.Grow(size)
-	frame := s.properties.AvailableBuffer()[:size]
+	s.ready.Grow(size)
+	frame := s.ready.AvailableBuffer()[:size]
 	if _, err := io.ReadFull(s.in, frame); err != nil {
 		return err
 	}
-	s.properties.Write(mend(frame, int(s.frameMax.Load())))
+	s.ready.Write(mend(frame, int(s.frameMax.Load())))
 	return nil
+}
+
+// split makes a frame of the next piece of a body. The client reads a frame
+// into a buffer that starts at 64 KiB, and copies it each time that grows.
+func (s *socket) split() {
+	s.passing = min(s.unsplit, readBuffer)
+	s.ready.Write(binary.BigEndian.AppendUint32([]byte{bodyFrame, s.channel[0], s.channel[1]}, uint32(s.passing)))
+	if s.unsplit -= s.passing; s.unsplit == 0 {
+		s.passing++ // the broker's own end mark
+	}
 }

@@ -37,10 +37,26 @@ func TestSocketKeepsFramesInStep(t *testing.T) {
 		}
 		properties := slices.Concat(make([]byte, 12), binary.BigEndian.AppendUint16(nil, uint16(random.Uint32())), sized(noise))
 		properties = properties[:len(properties)-random.IntN(2)*random.IntN(len(properties))]
-		stream := slices.Concat(frameOf(1, noise), frameOf(propertiesFrame, properties), frameOf(3, noise), frameOf(8, nil))
+		stream := slices.Concat(frameOf(1, noise), frameOf(propertiesFrame, properties), frameOf(bodyFrame, noise), frameOf(8, nil))
 
 		if got := readThroughSocket(t, iotest.OneByteReader(bytes.NewReader(stream))); !bytes.Equal(got, stream) {
 			t.Fatalf("seed %d: %x became %x", seed, stream, got)
+		}
+	}
+}
+
+func TestSocketSplitsLargeBodyFrames(t *testing.T) {
+	for _, size := range []int{readBuffer, readBuffer + 1, 2 * readBuffer, 3*readBuffer - 8} {
+		body := make([]byte, size)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(body)
+		var want []byte
+		for piece := range slices.Chunk(body, readBuffer) {
+			want = append(want, frameOf(bodyFrame, piece)...)
+		}
+		next := frameOf(1, []byte("next"))
+		got := readThroughSocket(t, bytes.NewReader(append(frameOf(bodyFrame, body), next...)))
+		if !bytes.Equal(got, append(want, next...)) {
+			t.Errorf("a body of %d bytes did not arrive whole, in frames of %d", size, readBuffer)
 		}
 	}
 }

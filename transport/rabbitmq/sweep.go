@@ -210,19 +210,26 @@ func (s *sweep) choose(ctx, grace context.Context, page []amqp.Delivery) (steps 
 }
 
 func (s *sweep) settle(ctx context.Context, steps []step) (err error) {
-	done := 0
+	var confirmed []step
 	for _, step := range steps {
-		var stepErr error
 		if step.copy != nil {
-			_, stepErr = step.copy.wait(ctx)
+			if _, copyErr := step.copy.wait(ctx); copyErr != nil {
+				err = cmp.Or(err, copyErr)
+				continue
+			}
 		}
-		if stepErr == nil {
-			stepErr = s.ch.settle(step.entry, acked)
-		}
-		if err = cmp.Or(err, stepErr); stepErr == nil && step.chosen {
+		confirmed = append(confirmed, step)
+	}
+	// Queued together, a page's acks take one frame, which spares the close its burstGrace.
+	done := 0
+	s.ch.writing.Lock()
+	for _, step := range confirmed {
+		ackErr := s.ch.settle(step.entry, acked)
+		if err = cmp.Or(err, ackErr); ackErr == nil && step.chosen {
 			done++
 		}
 	}
+	s.ch.writing.Unlock()
 	if done > 0 && s.Done != nil {
 		s.Done(done)
 	}
