@@ -3,6 +3,7 @@ package worker
 import (
 	"container/list"
 	"context"
+	"runtime"
 	"sync"
 
 	"github.com/drover/drover/internal/fleet"
@@ -47,9 +48,15 @@ func (s *slots) Acquire(ctx context.Context) bool {
 
 func (s *slots) Release() {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.taken--
+	handedOver := s.waiting.Len() > 0
 	s.grant()
+	s.mu.Unlock()
+	if handedOver {
+		// The next handler starts before this message is settled. Otherwise it
+		// would queue for the CPU behind those calls, with its slot idle.
+		runtime.Gosched()
+	}
 }
 
 func (s *slots) resize(size int) {

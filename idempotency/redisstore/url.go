@@ -50,6 +50,10 @@ func newClient(url string) (redis.UniversalClient, error) {
 	query.Del("ca_file")
 	// RESP3 adds nothing that the store uses, and a poll for pushes to every call.
 	query.Set("protocol", cmp.Or(query.Get("protocol"), "2"))
+	// The client's own choice of 128 KiB comes to a megabyte for each consumer.
+	for _, buffer := range []string{"pipeline_read_buffer_size", "pipeline_write_buffer_size"} {
+		query.Set(buffer, cmp.Or(query.Get(buffer), "32768"))
+	}
 	u.RawQuery = query.Encode()
 
 	switch {
