@@ -18,6 +18,10 @@ import (
 // redrive times the move of a full dead-letter queue back to its source: by
 // the drover command, start-up included, or by a plain confirmed copy loop.
 func (st *stage) redrive() (result Result, err error) {
+	rabbit, err := st.rabbitMQ()
+	if err != nil {
+		return result, err
+	}
 	source := st.QueueNames[0]
 	dead := source + ".dlq"
 	failure := transport.Failure{Reason: "exhausted", Error: "boom", Attempts: 5, Queue: source, Time: time.Now()}
@@ -26,8 +30,8 @@ func (st *stage) redrive() (result Result, err error) {
 		headers[name] = value
 	}
 	err = errors.Join(
-		st.rabbit.Declare(dead, amqp.Table{"x-queue-type": "quorum"}),
-		st.rabbit.Publish(dead, st.DeadLetters, func(i int) amqp.Publishing {
+		rabbit.Declare(dead, amqp.Table{"x-queue-type": "quorum"}),
+		rabbit.Publish(dead, st.DeadLetters, func(i int) amqp.Publishing {
 			letter := st.publishing(i)
 			letter.Headers = headers
 			return letter
@@ -41,14 +45,14 @@ func (st *stage) redrive() (result Result, err error) {
 		took, result.PeakMemory, err = st.redriveByCommand(source)
 	} else {
 		began := time.Now()
-		err = st.rabbit.Channel(func(ch *amqp.Channel) error { return st.copyLoop(ch, dead, source) })
+		err = rabbit.Channel(func(ch *amqp.Channel) error { return st.copyLoop(ch, dead, source) })
 		took = time.Since(began)
 	}
 	if err != nil {
 		return result, err
 	}
 	result.PerSecond = float64(st.DeadLetters) / took.Seconds()
-	state, err := st.rabbit.Inspect(source)
+	state, err := rabbit.Inspect(source)
 	if err == nil && state.Messages != st.DeadLetters {
 		err = fmt.Errorf("%d of %d letters were redriven", state.Messages, st.DeadLetters)
 	}

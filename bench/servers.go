@@ -21,32 +21,23 @@ import (
 
 // servers starts each server when it is first needed.
 type servers struct {
-	rabbit   *rabbitserver.Server
-	sqs      *sqsserver.Server
-	bus      *busserver.Server
-	redis    *redisserver.Server
-	postgres *pgserver.Server
-	stops    []func()
-}
-
-func ensure[S interface {
-	comparable
-	Stop()
-}](s *servers, server *S, start func() (S, error)) (err error) {
-	var none S
-	if *server != none {
-		return nil
-	}
-	if *server, err = start(); err == nil {
-		s.stops = append(s.stops, (*server).Stop)
-	}
-	return err
+	rabbit   testserver.Shared[*rabbitserver.Server]
+	sqs      testserver.Shared[*sqsserver.Server]
+	bus      testserver.Shared[*busserver.Server]
+	redis    testserver.Shared[*redisserver.Server]
+	postgres testserver.Shared[*pgserver.Server]
 }
 
 func (s *servers) stop() {
-	for _, stop := range s.stops {
-		stop()
-	}
+	s.rabbit.Stop()
+	s.sqs.Stop()
+	s.bus.Stop()
+	s.redis.Stop()
+	s.postgres.Stop()
+}
+
+func (s *servers) rabbitMQ() (*rabbitserver.Server, error) {
+	return s.rabbit.Get(func() (*rabbitserver.Server, error) { return rabbitserver.Start() })
 }
 
 // stage is a trial being set up.
@@ -109,51 +100,53 @@ func (st *stage) via(addr string) (string, error) {
 func (st *stage) withStore() error {
 	switch st.Guard {
 	case "redis":
-		err := ensure(st.servers, &st.redis, func() (*redisserver.Server, error) { return redisserver.Start(redisserver.Options{}) })
+		redis, err := st.redis.Get(func() (*redisserver.Server, error) { return redisserver.Start(redisserver.Options{}) })
 		if err != nil {
 			return err
 		}
-		addr, err := st.via(st.redis.Addr())
+		addr, err := st.via(redis.Addr())
 		st.StoreURL = "redis://" + addr
-		return errors.Join(err, st.redis.Do("FLUSHALL").Err())
+		return errors.Join(err, redis.Do("FLUSHALL").Err())
 	case "postgres":
-		if err := ensure(st.servers, &st.postgres, pgserver.Start); err != nil {
+		postgres, err := st.postgres.Get(pgserver.Start)
+		if err != nil {
 			return err
 		}
-		st.StoreURL = st.postgres.URL()
+		st.StoreURL = postgres.URL()
 		return pgserver.Exec(st.StoreURL, "DROP SCHEMA public CASCADE; CREATE SCHEMA public;"+peerSchema+pgstore.Schema)
 	}
 	return nil
 }
 
 func (st *stage) onRabbitMQ() error {
-	if err := ensure(st.servers, &st.rabbit, func() (*rabbitserver.Server, error) { return rabbitserver.Start() }); err != nil {
-		return err
-	}
-	addr, err := st.via(st.rabbit.Addr())
+	rabbit, err := st.rabbitMQ()
 	if err != nil {
 		return err
 	}
-	st.BrokerURL = st.rabbit.URLVia(addr)
+	addr, err := st.via(rabbit.Addr())
+	if err != nil {
+		return err
+	}
+	st.BrokerURL = rabbit.URLVia(addr)
 
 	queues := max(st.Queues, 1)
 	for q := range queues {
-		name, err := st.rabbit.NewQueue(rabbitserver.Kind(st.Broker))
+		name, err := rabbit.NewQueue(rabbitserver.Kind(st.Broker))
 		if err != nil {
 			return err
 		}
 		st.QueueNames = append(st.QueueNames, name)
-		st.cleanups = append(st.cleanups, func() { _ = st.rabbit.Delete(name, name+".dlq", name+".suspect") })
+		st.cleanups = append(st.cleanups, func() { _ = rabbit.Delete(name, name+".dlq", name+".suspect") })
 		st.afterwards = append(st.afterwards, func(*Result) (int, error) {
-			state, err := st.rabbit.Inspect(name)
+			state, err := rabbit.Inspect(name)
 			return state.Messages, err
 		})
 		if st.Arrivals > 0 {
-			go st.trickle(name)
+			go st.trickle(rabbit, name)
 			continue
 		}
 		each := st.Messages / queues
-		if err := st.rabbit.Publish(name, each, func(i int) amqp.Publishing { return st.publishing(q*each + i) }); err != nil {
+		if err := rabbit.Publish(name, each, func(i int) amqp.Publishing { return st.publishing(q*each + i) }); err != nil {
 			return err
 		}
 	}
@@ -166,8 +159,8 @@ func (st *stage) publishing(i int) amqp.Publishing {
 }
 
 // trickle publishes at the case's rate. If it fails, the trial runs out of time.
-func (st *stage) trickle(queue string) {
-	_ = st.rabbit.Channel(func(ch *amqp.Channel) error {
+func (st *stage) trickle(rabbit *rabbitserver.Server, queue string) {
+	_ = rabbit.Channel(func(ch *amqp.Channel) error {
 		began := time.Now()
 		for i := range st.Messages {
 			time.Sleep(time.Until(began.Add(time.Duration(i) * time.Second / time.Duration(st.Arrivals))))
@@ -180,16 +173,17 @@ func (st *stage) trickle(queue string) {
 }
 
 func (st *stage) onSQS() error {
-	if err := ensure(st.servers, &st.sqs, sqsserver.Start); err != nil {
+	sqs, err := st.sqs.Get(sqsserver.Start)
+	if err != nil {
 		return err
 	}
-	st.sqs.Setenv()
-	queue, err := st.sqs.NewQueue(sqsserver.Spec{})
+	sqs.Setenv()
+	queue, err := sqs.NewQueue(sqsserver.Spec{})
 	if err != nil {
 		return err
 	}
 	queue.SetLatency(st.Latency)
-	st.BrokerURL, st.QueueNames = st.sqs.BrokerURL(), []string{queue.URL}
+	st.BrokerURL, st.QueueNames = sqs.BrokerURL(), []string{queue.URL}
 	st.cleanups = append(st.cleanups, queue.Delete)
 	st.afterwards = append(st.afterwards, func(r *Result) (int, error) {
 		stats := queue.Stats()
@@ -200,21 +194,22 @@ func (st *stage) onSQS() error {
 }
 
 func (st *stage) onServiceBus() error {
-	if err := ensure(st.servers, &st.bus, busserver.Start); err != nil {
-		return err
-	}
-	name, err := st.bus.NewQueue(busserver.Spec{})
+	bus, err := st.bus.Get(busserver.Start)
 	if err != nil {
 		return err
 	}
-	addr, err := st.via(st.bus.Addr())
+	name, err := bus.NewQueue(busserver.Spec{})
+	if err != nil {
+		return err
+	}
+	addr, err := st.via(bus.Addr())
 	st.BrokerURL, st.QueueNames = busserver.ConnectionString(addr, busserver.Manage), []string{name}
-	st.cleanups = append(st.cleanups, func() { _ = st.bus.Delete(name) })
+	st.cleanups = append(st.cleanups, func() { _ = bus.Delete(name) })
 	st.afterwards = append(st.afterwards, func(*Result) (int, error) {
-		counts, err := st.bus.Counts(name)
-		return counts.Ready + counts.Locked + counts.Dead, err
+		counts, err := bus.Counts(name)
+		return counts.Left() + counts.Dead, err
 	})
-	return errors.Join(err, st.bus.Send(name, st.allMessages()...))
+	return errors.Join(err, bus.Send(name, st.allMessages()...))
 }
 
 func (t Trial) allMessages() []transport.Message {

@@ -176,7 +176,7 @@ func (w *workload) finish() {
 		PerSecond:  float64(w.want) / elapsed.Seconds(),
 		CPU:        (cpuTime() - w.beganCPU) / time.Duration(w.want),
 		PeakMemory: peakMemory("self"),
-		Busy:       float64(w.worked.Load()) / float64(elapsed) / float64(w.Slots*w.workers()),
+		Busy:       float64(w.worked.Load()) / float64(elapsed) / float64(w.Slots*w.workers()*max(w.Queues, 1)),
 	}
 	if w.Arrivals > 0 {
 		waits := w.waits[w.Arrivals:] // the first second is the start-up
