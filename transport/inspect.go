@@ -17,6 +17,11 @@ type Depth struct {
 	Dead int
 }
 
+// UnknownDepth returns a depth with no count known.
+func UnknownDepth() Depth {
+	return Depth{Ready: Unknown, InFlight: Unknown, Delayed: Unknown, Dead: Unknown}
+}
+
 // Measurer is a [Queue] that can count its messages.
 type Measurer interface {
 	Depth(ctx context.Context) (Depth, error)

@@ -56,7 +56,7 @@ func (c *consumer) scaleSignal(depth transport.Depth) scaleSignal {
 		s.Workers, s.LimitedBy = new(1), byPause
 	case c.stats.BreakerOpen.Load():
 		s.Workers, s.LimitedBy = new(1), byBreaker
-	case r != nil && r.exclusive():
+	case r != nil && r.links.exclusive:
 		s.Workers, s.LimitedBy = new(1), byOrder
 	}
 	return s
@@ -89,9 +89,4 @@ func (c *consumer) load(depth transport.Depth) scale.Load {
 		load.Concurrency = max(load.Concurrency, running)
 	}
 	return load
-}
-
-// exclusive says that the broker feeds one worker at a time.
-func (r *runner) exclusive() bool {
-	return r.env.Ordered && !r.env.Info.Grouped && r.settings.Load().Order.Scope == OrderInQueue
 }

@@ -19,10 +19,6 @@ const (
 	depthTimeout = time.Minute
 )
 
-var unknownDepth = transport.Depth{
-	Ready: transport.Unknown, InFlight: transport.Unknown, Delayed: transport.Unknown, Dead: transport.Unknown,
-}
-
 // depthCache asks the broker one question at a time, however many callers there are.
 type depthCache struct {
 	mu      sync.Mutex
@@ -40,7 +36,7 @@ func (w *Worker) depths(ctx context.Context) map[string]transport.Depth {
 	depths := make(map[string]transport.Depth, len(w.consumers))
 	for name, c := range w.consumers {
 		reading.Go(func() {
-			depth := unknownDepth
+			depth := transport.UnknownDepth()
 			if r := c.runner.Load(); r != nil {
 				depth = r.depth(ctx)
 			}
@@ -56,14 +52,14 @@ func (w *Worker) depths(ctx context.Context) map[string]transport.Depth {
 func (r *runner) depth(ctx context.Context) transport.Depth {
 	measurer, ok := r.links.queue.(transport.Measurer)
 	if !ok {
-		return unknownDepth
+		return transport.UnknownDepth()
 	}
 	cache := &r.depthCache
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
 	if cache.pending == nil && !time.Now().Before(cache.expires) {
 		pending, answered := context.WithTimeout(r.env.Life, depthPatience)
-		cache.depth, cache.pending = unknownDepth, pending
+		cache.depth, cache.pending = transport.UnknownDepth(), pending
 		go func() {
 			defer answered()
 			r.measure(measurer)

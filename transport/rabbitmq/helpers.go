@@ -30,10 +30,6 @@ const (
 	// noDeliveryLimit works on every version. RabbitMQ 3 reads -1 as a limit
 	// already passed, and RabbitMQ 4 reads no limit as 20.
 	noDeliveryLimit = int32(math.MaxInt32)
-
-	// absenceMemory is how long Depth trusts that a helper queue is missing.
-	// The broker logs an error for each look at one.
-	absenceMemory = 30 * time.Second
 )
 
 // ladder holds the delays that have a retry queue. A message expires only at
@@ -193,52 +189,4 @@ func (q *queue) prepare(ctx context.Context, t target) error {
 		return nil, err
 	})
 	return err
-}
-
-// Depth implements [transport.Measurer]. AMQP does not count what workers hold.
-// Only tools count the delayed, because that means a look for every retry queue.
-func (q *queue) Depth(ctx context.Context) (transport.Depth, error) {
-	unknown := transport.Depth{Ready: transport.Unknown, InFlight: transport.Unknown, Delayed: transport.Unknown, Dead: transport.Unknown}
-	depth, err := use(ctx, &q.consuming, func(c *conn) (transport.Depth, error) {
-		depth := unknown
-		state, err := c.inspect(q.name)
-		if err != nil {
-			return depth, q.explain(err)
-		}
-		depth.Ready = state.Messages + max(0, q.count(c, q.name+suspectSuffix))
-		depth.Dead = q.count(c, q.deadLetter)
-		if q.passive {
-			depth.Delayed = q.countDelayed(c)
-		}
-		return depth, nil
-	})
-	if err != nil {
-		return unknown, err
-	}
-	return depth, nil
-}
-
-func (q *queue) countDelayed(c *conn) (total int) {
-	for _, rung := range ladder {
-		n := q.count(c, retryName(q.name, rung))
-		if n == transport.Unknown {
-			return n
-		}
-		total += n
-	}
-	return total
-}
-
-// count returns how many messages wait in a helper queue.
-func (q *queue) count(c *conn, name string) int {
-	if at, ok := q.helpers.absent.Load(name); ok && time.Since(at.(time.Time)) < absenceMemory {
-		return 0
-	}
-	state, err := c.inspect(name)
-	if absent(err) {
-		q.helpers.absent.Store(name, time.Now())
-	} else if err != nil {
-		return transport.Unknown
-	}
-	return state.Messages
 }

@@ -136,13 +136,11 @@ func (e entity) maxDeliveries(ctx context.Context, manager *admin.Client) (int, 
 	return int(*r.MaxDeliveryCount), nil
 }
 
-var unknownDepth = transport.Depth{Ready: transport.Unknown, InFlight: transport.Unknown, Delayed: transport.Unknown, Dead: transport.Unknown}
-
 // depth counts locked messages as ready: Azure does not tell them apart.
 func (e entity) depth(ctx context.Context, manager *admin.Client) (transport.Depth, error) {
 	ctx, cancel := context.WithTimeout(ctx, adminTimeout)
 	defer cancel()
-	depth := unknownDepth
+	depth := transport.UnknownDepth()
 	if e.subscription == "" {
 		r, err := manager.GetQueueRuntimeProperties(ctx, e.name, nil)
 		if r == nil {

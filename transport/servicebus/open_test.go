@@ -120,7 +120,7 @@ func TestListenOnly(t *testing.T) {
 			len(info.Warnings) != 1 || strings.Contains(info.Warnings[0], "Send right") == sessions {
 			t.Errorf("Info is %+v", info)
 		}
-		if depth, err := q.Depth(r.ctx); depth != unknownDepth || err != nil {
+		if depth, err := q.Depth(r.ctx); depth != transport.UnknownDepth() || err != nil {
 			t.Errorf("Depth is %+v, %v", depth, err)
 		}
 
@@ -155,7 +155,7 @@ func TestDepth(t *testing.T) {
 		t.Errorf("Depth is %+v, %v; want %+v", got, err, want)
 	}
 	proxy.Refuse(true)
-	if got, err := q.Depth(r.ctx); got != unknownDepth || err != nil {
+	if got, err := q.Depth(r.ctx); got != transport.UnknownDepth() || err != nil {
 		t.Errorf("Depth is %+v, %v with the admin API out of reach", got, err)
 	}
 }

@@ -106,7 +106,7 @@ func (q *queue) doubt(c *connection) {
 // Depth implements [transport.Measurer].
 func (q *queue) Depth(ctx context.Context) (transport.Depth, error) {
 	if q.broker.Admin == nil {
-		return unknownDepth, nil
+		return transport.UnknownDepth(), nil
 	}
 	depth, err := q.entity.depth(ctx, q.broker.Admin)
 	if err == nil && q.deadLetter != "" {

@@ -141,7 +141,7 @@ func (s *sweep) look(ctx context.Context, visit func(*azservicebus.ReceivedMessa
 // checkCount is for a partitioned entity, whose sequence numbers have no one
 // order, so that peeking can pass letters by.
 func (s *sweep) checkCount(ctx context.Context, found int) error {
-	depth := unknownDepth
+	depth := transport.UnknownDepth()
 	if manager := s.q.broker.Admin; manager != nil {
 		depth, _ = s.entity.depth(ctx, manager) // unknown after an error
 	}

@@ -149,7 +149,7 @@ func (q *queue) Close(ctx context.Context) error {
 
 // Depth implements [transport.Measurer]. A message that waits for a retry is in flight to SQS.
 func (q *queue) Depth(ctx context.Context) (transport.Depth, error) {
-	depth := transport.Depth{Ready: transport.Unknown, InFlight: transport.Unknown, Delayed: transport.Unknown, Dead: transport.Unknown}
+	depth := transport.UnknownDepth()
 	counts, err := q.source.attributes(ctx)
 	if err == nil {
 		depth.Ready = counts.number(types.QueueAttributeNameApproximateNumberOfMessages)
