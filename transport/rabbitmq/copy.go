@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -37,6 +39,8 @@ func producerHeader(name string) bool {
 	switch name {
 	case "CC", "BCC", "x-death", "x-delivery-count", "x-acquired-count":
 		return false
+	case headerDropped:
+		return true // or the copy would pass for whole
 	}
 	return !strings.HasPrefix(name, "x-first-death-") && !strings.HasPrefix(name, "x-last-death-") &&
 		!strings.HasPrefix(name, transport.HeaderPrefix)
@@ -72,22 +76,50 @@ func copyOf(m *amqp.Delivery, source string) amqp.Publishing {
 	}
 }
 
-// letterOf returns a dead letter with as much of f as fits.
+// letterOf returns a dead letter with as much of f as fits. The producer's own
+// headers are cut last, but are cut: with no letter, the broker might delete the message.
 func (q *queue) letterOf(m *amqp.Delivery, f transport.Failure) (amqp.Publishing, error) {
-	for {
+	explained := func() amqp.Publishing {
 		out := copyOf(m, q.name)
-		for name, value := range f.Headers() {
-			out.Headers[name] = value
+		if f.Reason != "" {
+			for name, value := range f.Headers() {
+				out.Headers[name] = value
+			}
 		}
-		if q.checkFit(&out, countRoom) == nil {
-			return out, nil
-		}
-		if f.Error == "" {
-			maps.DeleteFunc(out.Headers, func(name string, _ any) bool { return !producerHeader(name) })
-			return out, q.checkFit(&out, countRoom)
-		}
-		f.Error = strings.ToValidUTF8(f.Error[:len(f.Error)/2], "")
+		return out
 	}
+	out := explained()
+	for q.checkFit(&out, countRoom) != nil && f.Error != "" {
+		f.Error = strings.ToValidUTF8(f.Error[:len(f.Error)/2], "")
+		out = explained()
+	}
+	if q.checkFit(&out, countRoom) == nil {
+		return out, nil
+	}
+	maps.DeleteFunc(out.Headers, func(name string, _ any) bool { return !producerHeader(name) })
+	if q.checkFit(&out, countRoom) == nil {
+		return out, nil
+	}
+	out = explained()
+	return out, q.dropLargest(&out)
+}
+
+// dropLargest leaves out the producer's headers until m fits, and counts them.
+func (q *queue) dropLargest(m *amqp.Publishing) error {
+	names := slices.DeleteFunc(slices.Collect(maps.Keys(m.Headers)), func(name string) bool {
+		return !producerHeader(name) || name == headerDropped
+	})
+	slices.SortFunc(names, func(a, b string) int { return fieldSize(m.Headers[b]) - fieldSize(m.Headers[a]) })
+	dropped, _ := strconv.Atoi(text(m.Headers[headerDropped]))
+	for _, name := range names {
+		dropped++
+		delete(m.Headers, name)
+		m.Headers[headerDropped] = strconv.Itoa(dropped)
+		if q.checkFit(m, countRoom) == nil {
+			break
+		}
+	}
+	return q.checkFit(m, countRoom)
 }
 
 // lastDeath returns the broker's record of why it last dead-lettered a message, or nil.

@@ -16,6 +16,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/transport"
 )
 
@@ -96,12 +97,7 @@ func (h host) logIn(ctx context.Context, address string, config amqp.Config) (*a
 	if err != nil {
 		return nil, err
 	}
-	if config.Dial == nil {
-		config.Dial = func(network, address string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, network, address)
-		}
-	}
-	raw, err := config.Dial("tcp", address)
+	raw, err := reach(ctx, address, config.Dial)
 	if err != nil {
 		return nil, err
 	}
@@ -122,6 +118,26 @@ func (h host) logIn(ctx context.Context, address string, config amqp.Config) (*a
 	}
 	s.frameMax.Store(int64(conn.Config.FrameSize))
 	return conn, nil
+}
+
+// reach connects with the team's own dial func, if there is one. That takes no
+// context, so a connection that comes too late is closed.
+func reach(ctx context.Context, address string, own func(network, address string) (net.Conn, error)) (net.Conn, error) {
+	if own == nil {
+		return new(net.Dialer).DialContext(ctx, "tcp", address)
+	}
+	keep := make(chan func() bool, 1)
+	raw, err := wait.For(ctx, func() (net.Conn, error) {
+		raw, err := own("tcp", address)
+		if err == nil {
+			keep <- context.AfterFunc(ctx, func() { _ = raw.Close() })
+		}
+		return raw, err
+	})
+	if err == nil {
+		(<-keep)()
+	}
+	return raw, err
 }
 
 // tlsConfig adds the URL's certificates to the team's own settings. It is nil for amqp://.

@@ -9,7 +9,7 @@ import (
 	"github.com/drover/drover/transport"
 )
 
-// headerDropped counts the headers that mend left out. It is a stored format.
+// headerDropped counts the headers that were left out for want of room. It is a stored format.
 const headerDropped = transport.HeaderPrefix + "dropped-headers"
 
 // The client decodes no table or array that is deeper or longer than this.
@@ -37,20 +37,25 @@ func mend(frame []byte, frameMax int) []byte {
 	}
 
 	// What is kept must also fit in a copy.
-	kept := thin(table, frameMax-len(before)-len(after)-2*deathRoom)
+	kept := thin(table, frameMax-len(before)-len(after)-min(2*deathRoom, frameMax/4))
 	frame = slices.Concat(before, sized(kept), after)
 	binary.BigEndian.PutUint32(frame[3:], uint32(len(frame)-frameStart-1))
 	return frame
 }
 
-// thin returns the entries that fit in room, and one that counts the rest.
+// thin returns the entries that fit in room, and one that counts the rest. The
+// broker's and Drover's own come first, since they keep the message from being deleted.
 func thin(table []byte, room int) (kept []byte) {
 	count, dropped := 0, 0
-	for entry := range entries(table, true) {
-		if count < maxEntries/2 && len(kept)+len(entry) <= room {
-			kept, count = append(kept, entry...), count+1
-		} else {
-			dropped++
+	for _, producers := range []bool{false, true} {
+		for entry, value := range entries(table, true) {
+			switch name := entry[1 : len(entry)-len(value)]; {
+			case producerHeader(string(name)) != producers:
+			case count < maxEntries/2 && len(kept)+len(entry) <= room:
+				kept, count = append(kept, entry...), count+1
+			default:
+				dropped++
+			}
 		}
 	}
 	name := append([]byte{byte(len(headerDropped))}, headerDropped...)

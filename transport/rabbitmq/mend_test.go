@@ -1,6 +1,7 @@
 package rabbitmq_test
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"testing"
@@ -18,6 +19,14 @@ func nested(depth int) amqp.Table {
 	table := amqp.Table{"leaf": "here"}
 	for range depth - 1 {
 		table = amqp.Table{"n": table}
+	}
+	return table
+}
+
+func many(n int) amqp.Table {
+	table := amqp.Table{}
+	for i := range n {
+		table[strconv.Itoa(i)] = true
 	}
 	return table
 }
@@ -52,11 +61,7 @@ func TestHeadersTheClientCannotDecodeArriveAsBytes(t *testing.T) {
 
 func TestTooManyHeadersMakeAMessageUnreadable(t *testing.T) {
 	s := sharedSite(t)
-	headers := amqp.Table{}
-	for i := range 9000 {
-		headers[strconv.Itoa(i)] = true
-	}
-	s.put(amqp.Publishing{MessageId: "0", Body: []byte("pay"), Headers: headers})
+	s.put(amqp.Publishing{MessageId: "0", Body: []byte("pay"), Headers: many(9000)})
 	c := s.open(1)
 	d := c.take(1)[0]
 	if d.Unreadable == nil {
@@ -65,12 +70,41 @@ func TestTooManyHeadersMakeAMessageUnreadable(t *testing.T) {
 
 	testkit.Must(t, d.Retry(t.Context(), time.Millisecond, transport.History{}))
 	copied := c.take(1)[0]
-	if got := copied.Header("drover-dropped-headers"); copied.Unreadable == nil || got != strconv.Itoa(9000-4096) {
+	if got := copied.Header("drover-dropped-headers"); copied.Unreadable == nil || got != "4904" {
 		t.Fatalf("its copy says that %q headers were left out: %v", got, copied.Unreadable)
 	}
 	testkit.Must(t, copied.DeadLetter(t.Context(), transport.Failure{Reason: "malformed"}))
-	if letter := s.side(".dlq").pop(); letter.MessageId != "0" || string(letter.Body) != "pay" {
-		t.Errorf("the dead letter is %q, with the body %q", letter.MessageId, letter.Body)
+	s.side(".dlq").awaitReady(1)
+	testkit.Must(t, c.Sweep(t.Context(), transport.Sweep{Action: transport.Redrive, Choose: everyLetter}))
+	if d := c.take(1)[0]; d.ID != "0" || string(d.Body) != "pay" || d.Unreadable == nil {
+		t.Errorf("redriven, it is %q with the body %q: %v", d.ID, d.Body, d.Unreadable)
+	}
+}
+
+func everyLetter(transport.DeadLetter) (bool, error) { return true, nil }
+
+func TestAMessageJustUnderTheLimitOfHeadersIsDeadLettered(t *testing.T) {
+	s := sharedSite(t)
+	s.put(amqp.Publishing{Headers: many(8190)})
+	testkit.Must(t, s.open(1).take(1)[0].DeadLetter(t.Context(), transport.Failure{Reason: "bad"}))
+	got := s.side(".dlq").pop().Headers
+	if dropped, _ := strconv.Atoi(fmt.Sprint(got["drover-dropped-headers"])); dropped < 1 || dropped > 30 || got["drover-reason"] != "bad" {
+		t.Errorf("%d headers were left out, and the reason is %v", dropped, got["drover-reason"])
+	}
+}
+
+func TestLookingKeepsALetterWithTooManyHeaders(t *testing.T) {
+	s := sharedSite(t)
+	dead := s.side(".dlq")
+	testkit.Must(t, s.server.Declare(dead.name, amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": int32(20)}))
+	dead.put(amqp.Publishing{Headers: many(9000)})
+	c := s.open(0)
+	for range 25 {
+		dead.awaitReady(1)
+		testkit.Must(t, c.Sweep(t.Context(), transport.Sweep{Action: transport.Keep, Choose: everyLetter}))
+	}
+	if got := dead.pop().Headers; got["drover-dropped-headers"] == nil || got["drover-time"] != nil {
+		t.Errorf("renewed, it lacks %v headers and died at %v", got["drover-dropped-headers"], got["drover-time"])
 	}
 }
 

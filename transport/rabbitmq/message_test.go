@@ -109,9 +109,10 @@ func TestHeadersThatFillTheFrame(t *testing.T) {
 		}
 	}
 
-	d := receive(frame - 60)
-	wantError(t, d.DeadLetter(t.Context(), failure), errors.ErrUnsupported)
-	c.ack(d)
+	testkit.Must(t, receive(frame-60).DeadLetter(t.Context(), failure))
+	if got := s.side(".dlq").pop().Headers; got["big"] != nil || got["drover-dropped-headers"] != "1" || got["drover-reason"] != "bad" {
+		t.Errorf("with no room at all: reason %v, and %v left out", got["drover-reason"], got["drover-dropped-headers"])
+	}
 	if c.Send(t.Context(), transport.Message{ID: strings.Repeat("x", 256)}) == nil {
 		t.Error("sent an ID that AMQP cannot hold")
 	}

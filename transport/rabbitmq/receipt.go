@@ -96,9 +96,6 @@ func (r *receipt) Retry(ctx context.Context, delay time.Duration, h transport.Hi
 func (r *receipt) requeue(ctx context.Context, purpose string, to target, h transport.History) error {
 	out := copyOf(&r.message, r.q.name)
 	out.Headers[transport.HeaderHistory] = h.String()
-	if r.delivery.Unreadable != nil {
-		out.Headers[headerDropped] = r.message.Headers[headerDropped] // or the copy would pass for whole
-	}
 	if err := r.q.checkFit(&out, deathRoom); err != nil {
 		return fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"strings"
 	"testing"
@@ -79,6 +80,31 @@ func TestOwnClientConfig(t *testing.T) {
 		_, err = open(unsafe)
 		wantError(t, err, transport.ErrSetup)
 	}
+}
+
+func TestASlowDialFuncGivesWayToTheNextHost(t *testing.T) {
+	s := sharedSite(t)
+	answer := make(chan struct{})
+	late, peer := net.Pipe()
+	broker, err := rabbitmq.New(s.server.URLVia("127.0.0.1:1", s.server.Addr())+"?connection_timeout=2000", func(_ context.Context, config *amqp.Config) error {
+		config.Dial = func(network, address string) (net.Conn, error) {
+			if address == s.server.Addr() {
+				return net.Dial(network, address)
+			}
+			<-answer
+			return late, nil
+		}
+		return nil
+	})
+	testkit.Must(t, err)
+	q, err := broker.Open(t.Context(), transport.Options{Queue: s.name})
+	testkit.Must(t, err)
+	testkit.Must(t, q.Close(t.Context()))
+
+	testkit.Must(t, peer.SetDeadline(time.Now().Add(patience)))
+	close(answer)
+	_, err = peer.Read(make([]byte, 1))
+	wantError(t, err, io.EOF)
 }
 
 func (s site) user(configure, write, read string) string {

@@ -188,8 +188,8 @@ func (s *sweep) choose(ctx, grace context.Context, page []amqp.Delivery) (steps 
 		case s.q.helpers.mayPublish && m.Redelivered && earlierDeliveries(m) > 0:
 			// Each look counts against a delivery limit, which a policy can set unseen on any queue.
 			renewed, fitErr := s.q.letterOf(m, failureOf(m))
-			if fitErr != nil {
-				continue
+			if fitErr != nil || renewed.Headers[headerDropped] != nil && earlierDeliveries(m) < defaultDeliveryLimit/2 {
+				continue // a copy that may lack headers is only for a letter in danger
 			}
 			next.copy = newParcel(s.q.deadLetter, renewed)
 		default:
