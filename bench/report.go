@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/drover/drover/scale"
+	"github.com/drover/drover/internal/scale"
 )
 
 // standings are a case's results, by contender.

@@ -4,7 +4,9 @@ import "context"
 
 // Held is the claim under which a handler runs, and the store that granted it.
 type Held struct {
+	// Store granted the claim.
 	Store Store
+	// Claim has the key and its owner token.
 	Claim Claim
 }
 

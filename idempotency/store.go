@@ -98,6 +98,7 @@ const (
 
 // Record is what a store knew of a key when it was claimed.
 type Record struct {
+	// State says whether the claim was granted.
 	State State
 	// Tally is set when State is Claimed.
 	Tally Tally

@@ -14,13 +14,16 @@ type Config struct {
 	// Consumer is its name in spans and metrics.
 	Consumer string
 
-	Envelope                 payload.Envelope
+	// Envelope is taken off each message before its keys are read.
+	Envelope payload.Envelope
+	// IdempotencyKey and OrderKey say where those are.
 	IdempotencyKey, OrderKey Key
 	// Guard applies if Env.Guarded is set.
 	Guard GuardConfig
 
 	// Handler takes each message, unless BatchHandler is set.
-	Handler      Handler
+	Handler Handler
+	// BatchHandler takes several at once, within Batch.
 	BatchHandler BatchHandler
 	Batch        Batch
 	// Wrap puts the team's own middleware around a handler.
@@ -30,9 +33,10 @@ type Config struct {
 
 	// Slots and Permits bound the messages that run, and BatchSlots the batches.
 	Slots, Permits, BatchSlots Limit
-	Meter                      Meter
+	// Meter is told of each run.
+	Meter Meter
 
-	// A worker's consumers share these.
+	// Floor and Instruments are shared by a worker's consumers.
 	Floor       *Floor
 	Instruments *Instruments
 }

@@ -14,8 +14,10 @@ import (
 
 // Env is what the steps of one consumer share.
 type Env struct {
-	Queue  transport.Queue
-	Info   transport.Info
+	// Queue is where the jobs come from, and Info describes it.
+	Queue transport.Queue
+	Info  transport.Info
+	// Log, Health and Stats are the consumer's own.
 	Log    *slog.Logger
 	Health *health.Board
 	Stats  *Stats
@@ -48,7 +50,8 @@ type Lifetimes struct {
 	Life context.Context
 }
 
-// Policy holds the settings that can change while a consumer runs.
+// Policy holds the settings that can change while a consumer runs. Each is the
+// config key of that name.
 type Policy struct {
 	Timeout                time.Duration
 	MaxAttempts            int

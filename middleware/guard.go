@@ -17,7 +17,8 @@ const (
 
 var errConflict = errors.New("a message with this ID and a different body was already handled")
 
-// GuardConfig describes the records that a guard keeps.
+// GuardConfig describes the records that a guard keeps, as the config's
+// idempotency section does.
 type GuardConfig struct {
 	Store     idempotency.Store
 	Scope     string

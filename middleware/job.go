@@ -34,6 +34,7 @@ const (
 // Job is one delivery, from its receipt to its settlement. One goroutine takes
 // it down the chain; others may only tend, recall or interrupt it.
 type Job struct {
+	// Delivery is the message and its receipt.
 	Delivery *transport.Delivery
 	// Received is when the worker took it.
 	Received time.Time

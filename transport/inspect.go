@@ -24,12 +24,15 @@ func UnknownDepth() Depth {
 
 // Measurer is a [Queue] that can count its messages.
 type Measurer interface {
+	// Depth asks the broker, whose counts may lag.
 	Depth(ctx context.Context) (Depth, error)
 }
 
 // Message is a message apart from any delivery of it.
 type Message struct {
-	ID   string
+	// ID is empty if the producer gave none.
+	ID string
+	// Body is the exact payload.
 	Body []byte
 	// Headers are the producer's, as text, without Drover's own.
 	Headers map[string]string
@@ -48,6 +51,7 @@ type Sender interface {
 // DeadLetter is a message in a dead-letter queue.
 type DeadLetter struct {
 	Message
+	// Failure is as much as the letter says of why it is here.
 	Failure Failure
 }
 

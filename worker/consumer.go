@@ -25,6 +25,7 @@ type consumer struct {
 
 	settings atomic.Pointer[Consumer]
 	runner   atomic.Pointer[runner]
+	drained  atomic.Bool
 	// retune wakes the runner, to apply settings or to tend a first message.
 	retune wait.Signal
 }
@@ -67,6 +68,7 @@ func (c *consumer) run(ctx context.Context) error {
 	r := newRunner(c, links, middleware.Lifetimes{Consuming: consuming, Patience: patience, Life: life}, stop)
 	c.runner.Store(r)
 	defer c.runner.Store(nil)
+	defer c.drained.Store(true)
 
 	var background sync.WaitGroup
 	defer background.Wait()

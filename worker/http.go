@@ -104,7 +104,7 @@ func (w *Worker) serveReady(out http.ResponseWriter, _ *http.Request) {
 // reason: the fault is downstream, and the worker is probing it.
 func (c *consumer) notReady() error {
 	switch r, problem := c.runner.Load(), c.health.Err(); {
-	case r != nil && r.env.Consuming.Err() != nil:
+	case c.drained.Load(), r != nil && r.env.Consuming.Err() != nil:
 		return errDraining
 	case c.settings.Load().Paused:
 		return errPaused

@@ -132,6 +132,11 @@ func TestListenLastsThroughTheDrain(t *testing.T) {
 	if _, err := get(); err == nil {
 		t.Error("the port is still open after Run")
 	}
+	after := httptest.NewRecorder()
+	w.HTTPHandler().ServeHTTP(after, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/readyz", nil))
+	if after.Body.String() != during {
+		t.Errorf("once drained, /readyz says %q", after.Body)
+	}
 }
 
 func TestTakenPortFailsRun(t *testing.T) {

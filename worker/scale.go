@@ -3,7 +3,7 @@ package worker
 import (
 	"context"
 
-	"github.com/drover/drover/scale"
+	"github.com/drover/drover/internal/scale"
 	"github.com/drover/drover/transport"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover/drover/internal/ops"
-	"github.com/drover/drover/scale"
+	"github.com/drover/drover/internal/scale"
 	"github.com/drover/drover/worker"
 )
 

@@ -23,7 +23,9 @@ const (
 
 // Result is what became of one message.
 type Result struct {
-	ID      string
+	// ID is the message's.
+	ID string
+	// Outcome is how it ended.
 	Outcome Outcome
 	// Runs are its handler's runs, in order. More than one means that it was retried.
 	Runs []Run
@@ -33,6 +35,7 @@ type Result struct {
 
 // Run is one run of the handler.
 type Run struct {
+	// Attempt counts from 1.
 	Attempt int
 	// At is the virtual time from sending to the start of the run.
 	At time.Duration

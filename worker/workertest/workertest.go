@@ -42,8 +42,10 @@ type Consumer struct {
 // Message is a message to send.
 type Message struct {
 	// ID defaults to the message's position, from "1".
-	ID      string
-	Body    string
+	ID string
+	// Body is the payload.
+	Body string
+	// Headers are what the handler reads with [worker.Message.Header].
 	Headers map[string]string
 	// Group makes the queue a FIFO or session queue.
 	Group string

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/drover/drover/scale"
+	"github.com/drover/drover/internal/scale"
 )
 
 func Example() {
