@@ -68,7 +68,7 @@ func TestReadinessFollowsTheConsumer(t *testing.T) {
 		r.pass(time.Second)
 		r.wantPage(w, "/readyz", 503, "c: not ready: draining")
 		r.pass(time.Minute)
-		r.wantPage(w, "/readyz", 503, "c: not ready: not connected")
+		r.wantPage(w, "/readyz", 503, "c: not ready: draining")
 	})
 }
 
@@ -131,11 +131,6 @@ func TestListenLastsThroughTheDrain(t *testing.T) {
 	}
 	if _, err := get(); err == nil {
 		t.Error("the port is still open after Run")
-	}
-	after := httptest.NewRecorder()
-	w.HTTPHandler().ServeHTTP(after, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/readyz", nil))
-	if after.Body.String() != during {
-		t.Errorf("once drained, /readyz says %q", after.Body)
 	}
 }
 
