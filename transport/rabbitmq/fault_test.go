@@ -103,10 +103,20 @@ func TestDeletedHelperQueuesAreDeclaredAgain(t *testing.T) {
 	}
 
 	var moves errgroup.Group
+	move := func(call func() error) {
+		moves.Go(func() error {
+			// The broker may refuse a copy that comes while the queue is being made, and a worker then tries again.
+			err := call()
+			for deadline := time.Now().Add(patience); err != nil && strings.Contains(err.Error(), "refused") && time.Now().Before(deadline); {
+				err = call()
+			}
+			return err
+		})
+	}
 	for i := range 20 {
-		moves.Go(func() error { return held[i].DeadLetter(t.Context(), transport.Failure{Reason: "bad"}) })
-		moves.Go(func() error { return held[20+i].Retry(t.Context(), time.Hour, transport.History{}) })
-		moves.Go(func() error { return c.Isolate(t.Context(), held[40+i], transport.History{}) })
+		move(func() error { return held[i].DeadLetter(t.Context(), transport.Failure{Reason: "bad"}) })
+		move(func() error { return held[20+i].Retry(t.Context(), time.Hour, transport.History{}) })
+		move(func() error { return c.Isolate(t.Context(), held[40+i], transport.History{}) })
 	}
 	testkit.Must(t, moves.Wait())
 	for _, suffix := range []string{".dlq", ".retry.1h", ".suspect"} {
