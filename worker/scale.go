@@ -11,7 +11,6 @@ import (
 const (
 	byPause   scale.Limit = "paused"
 	byBreaker scale.Limit = "breaker"
-	byOrder   scale.Limit = "order"
 )
 
 // scaleReport is the body of /scale.
@@ -57,7 +56,7 @@ func (c *consumer) scaleSignal(depth transport.Depth) scaleSignal {
 	case c.stats.BreakerOpen.Load():
 		s.Workers, s.LimitedBy = new(1), byBreaker
 	case r != nil && r.links.exclusive:
-		s.Workers, s.LimitedBy = new(1), byOrder
+		s.Workers, s.LimitedBy = new(1), scale.ByOrder
 	}
 	return s
 }

@@ -8,19 +8,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/transport"
 	"github.com/drover/drover/transport/memory"
 	"github.com/drover/drover/worker"
 )
-
-func wantMentions(t *testing.T, err error, texts ...string) {
-	t.Helper()
-	for _, text := range texts {
-		if err == nil || !strings.Contains(err.Error(), text) {
-			t.Errorf("the error does not mention %q: %v", text, err)
-		}
-	}
-}
 
 func TestAnUnlinkedSchemeNamesItsImport(t *testing.T) {
 	_, err := worker.New(configOf(worker.Consumer{
@@ -28,7 +20,7 @@ func TestAnUnlinkedSchemeNamesItsImport(t *testing.T) {
 		Idempotency: worker.Idempotency{Store: "postgres://user:secret@localhost"},
 		Fleet:       worker.Fleet{Store: "memory://", Rate: 1},
 	}))
-	wantMentions(t, err, "drover/transport/rabbitmq", "drover/idempotency/pgstore", "use Redis")
+	testkit.Mentions(t, err, "drover/transport/rabbitmq", "drover/idempotency/pgstore", "use Redis")
 	if strings.Contains(fmt.Sprint(err), "secret") {
 		t.Errorf("the password is in %v", err)
 	}
@@ -45,7 +37,7 @@ func TestRunReportsEveryBindingMistake(t *testing.T) {
 	w.Handle("twice", succeed)
 	w.Handle("twice", succeed)
 	w.Handle("misspelt", succeed)
-	wantMentions(t, w.Run(t.Context()), `"twice" was given two`, `"forgotten" has no handler`, `"misspelt" is not in`)
+	testkit.Mentions(t, w.Run(t.Context()), `"twice" was given two`, `"forgotten" has no handler`, `"misspelt" is not in`)
 }
 
 func TestASetupMistakeEndsRun(t *testing.T) {
@@ -60,7 +52,7 @@ func TestASetupMistakeEndsRun(t *testing.T) {
 		}
 		w.Handle("good", succeed)
 		w.Handle("bad", succeed)
-		wantMentions(r.T, w.Run(r.Context()), "consumer bad", "no read right")
+		testkit.Mentions(r.T, w.Run(r.Context()), "consumer bad", "no read right")
 	})
 }
 

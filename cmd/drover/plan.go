@@ -20,8 +20,6 @@ const (
 	horizon = 5 * time.Minute
 	// mostWorkers keeps the arithmetic in range where nothing else caps it.
 	mostWorkers = 1_000_000
-	// byOrder is what /scale says of a consumer that has one worker at a time.
-	byOrder scale.Limit = "order"
 )
 
 type planResult struct {
@@ -115,7 +113,7 @@ func plan(load scale.Load, exclusive bool) planResult {
 	}
 	slices.Sort(counts)
 	if exclusive {
-		n, limit, counts = 1, byOrder, []int{1}
+		n, limit, counts = 1, scale.ByOrder, []int{1}
 	}
 
 	result := planResult{Workers: n, LimitedBy: limit, load: load}
@@ -145,7 +143,7 @@ func (r planResult) write(w io.Writer) {
 	switch r.LimitedBy {
 	case scale.Unlimited:
 		fmt.Fprintf(w, ": the fewest that keep up with arrivals and keep the wait within %s.\n", target)
-	case byOrder:
+	case scale.ByOrder:
 		fmt.Fprintln(w, ". More would only stand by, because order.key lets one consume at a time.")
 	case scale.ByMaxWorkers:
 		fmt.Fprintf(w, ", the most allowed. A wait of %s needs more.\n", target)

@@ -39,8 +39,10 @@ type Limit string
 
 // The limits that [Load.Workers] reports.
 const (
-	Unlimited          Limit = ""
-	ByMaxWorkers       Limit = "max_workers"
+	Unlimited    Limit = ""
+	ByMaxWorkers Limit = "max_workers"
+	// ByOrder is for callers whose queue feeds one worker at a time.
+	ByOrder            Limit = "order"
 	ByFleetRate        Limit = "fleet_rate"
 	ByFleetConcurrency Limit = "fleet_concurrency"
 )

@@ -35,6 +35,15 @@ func Mentions(t testing.TB, err error, words ...string) {
 	}
 }
 
+// Wraps ends the test unless err is target, and then checks it as [Mentions] does.
+func Wraps(t testing.TB, err, target error, words ...string) {
+	t.Helper()
+	if !errors.Is(err, target) {
+		t.Fatalf("got error %v, want %v", err, target)
+	}
+	Mentions(t, err, words...)
+}
+
 // Eventually waits for a real server to bring about what. It is patient enough
 // for a busy machine.
 func Eventually(t testing.TB, what string, holds func() bool) {

@@ -22,7 +22,7 @@ const (
 )
 
 // All of a message's properties must fit in one frame, even after the broker
-// has added to them. Otherwise the copy ends every connection that receives it.
+// has added to them. Otherwise the copy cannot be received whole.
 const (
 	// countRoom is for the delivery counts.
 	countRoom = 96
@@ -89,19 +89,26 @@ func (q *queue) letterOf(m *amqp.Delivery, f transport.Failure) (amqp.Publishing
 		return out
 	}
 	out := explained()
-	for q.checkFit(&out, countRoom) != nil && f.Error != "" {
+	for q.checkFit(&out, countRoom) != nil {
+		if f.Error == "" {
+			return q.squeeze(out)
+		}
 		f.Error = strings.ToValidUTF8(f.Error[:len(f.Error)/2], "")
 		out = explained()
 	}
-	if q.checkFit(&out, countRoom) == nil {
-		return out, nil
+	return out, nil
+}
+
+// squeeze fits a letter that has no error left to cut: without Drover's headers
+// if that is enough, and otherwise without some of the producer's.
+func (q *queue) squeeze(letter amqp.Publishing) (amqp.Publishing, error) {
+	bare := letter
+	bare.Headers = maps.Clone(letter.Headers)
+	maps.DeleteFunc(bare.Headers, func(name string, _ any) bool { return !producerHeader(name) })
+	if q.checkFit(&bare, countRoom) == nil {
+		return bare, nil
 	}
-	maps.DeleteFunc(out.Headers, func(name string, _ any) bool { return !producerHeader(name) })
-	if q.checkFit(&out, countRoom) == nil {
-		return out, nil
-	}
-	out = explained()
-	return out, q.dropLargest(&out)
+	return letter, q.dropLargest(&letter)
 }
 
 // dropLargest leaves out the producer's headers until m fits, and counts them.

@@ -33,7 +33,7 @@ func TestExclusiveFailoverKeepsOrder(t *testing.T) {
 		}
 		wantIDs(t, held, 0)
 		testkit.Must(t, active.Prefetch(t.Context(), 0))
-		wantError(t, standby.failure(1200*time.Millisecond), context.DeadlineExceeded)
+		testkit.Wraps(t, standby.failure(1200*time.Millisecond), context.DeadlineExceeded)
 
 		proxy.Cut()
 		wantIDs(t, standby.take(100), 0)
@@ -83,13 +83,13 @@ func TestExclusiveYieldsToAnIntruder(t *testing.T) {
 	if err := c.failure(patience); !strings.Contains(err.Error(), "order.scope: process") || !d.Lost() {
 		t.Fatalf("lost %v: %v", d.Lost(), err)
 	}
-	wantError(t, c.failure(patience), transport.ErrSetup)
+	testkit.Wraps(t, c.failure(patience), transport.ErrSetup)
 }
 
 func TestExclusiveNeedsTheLock(t *testing.T) {
 	s := sharedSite(t)
 	_, err := s.tryOpen(s.user("", "", ".*"), exclusive)
-	wantError(t, err, transport.ErrSetup)
+	testkit.Wraps(t, err, transport.ErrSetup)
 	if !strings.Contains(err.Error(), "order.scope: process") {
 		t.Fatal(err)
 	}
@@ -122,7 +122,7 @@ func TestExclusiveRefusesAQueueWithAnotherConsumer(t *testing.T) {
 	s := sharedSite(t)
 	_, err := s.open(1).Receive(t.Context(), 1)
 	testkit.Must(t, err)
-	wantError(t, s.openAt(s.server.URL(), 1, exclusive).failure(patience), transport.ErrSetup)
+	testkit.Wraps(t, s.openAt(s.server.URL(), 1, exclusive).failure(patience), transport.ErrSetup)
 }
 
 func TestExclusiveKeepsOrderThroughShortTurns(t *testing.T) {

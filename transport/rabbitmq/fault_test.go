@@ -26,7 +26,7 @@ func TestStaleTagsNeverReachANewChannel(t *testing.T) {
 		c.awaitOutage()
 		fresh := c.take(10)
 		for _, d := range old {
-			wantError(t, d.Ack(t.Context()), transport.ErrLeaseLost)
+			testkit.Wraps(t, d.Ack(t.Context()), transport.ErrLeaseLost)
 		}
 		if !old[0].Lost() || fresh[0].Lost() || fresh[0].Receives != 2 {
 			t.Fatalf("lost: old %v, fresh %v; receives %d", old[0].Lost(), fresh[0].Lost(), fresh[0].Receives)
@@ -60,7 +60,7 @@ func TestSilentLinkEndsEveryCall(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	_, err := c.Depth(ctx)
-	wantError(t, err, context.DeadlineExceeded)
+	testkit.Wraps(t, err, context.DeadlineExceeded)
 	if held[1].DeadLetter(t.Context(), transport.Failure{}) == nil {
 		t.Fatal("a copy that was never confirmed counted as sent")
 	}
@@ -82,8 +82,8 @@ func TestDeletedQueue(t *testing.T) {
 		d := c.take(1)[0]
 		testkit.Must(t, s.server.Delete(s.name))
 		c.awaitOutage()
-		wantError(t, d.Ack(t.Context()), transport.ErrLeaseLost)
-		wantError(t, c.failure(patience), transport.ErrSetup)
+		testkit.Wraps(t, d.Ack(t.Context()), transport.ErrLeaseLost)
+		testkit.Wraps(t, c.failure(patience), transport.ErrSetup)
 
 		testkit.Must(t, s.server.Declare(s.name, nil))
 		s.fill(1)

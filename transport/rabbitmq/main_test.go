@@ -205,10 +205,3 @@ func wantIDs(t testing.TB, deliveries []*transport.Delivery, from int) {
 		}
 	}
 }
-
-func wantError(t testing.TB, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Fatalf("got error %v, want %v", err, want)
-	}
-}

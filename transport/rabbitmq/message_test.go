@@ -99,7 +99,7 @@ func TestHeadersThatFillTheFrame(t *testing.T) {
 
 	for room, wantReason := range map[int]bool{1000: true, 160: false} {
 		d := receive(frame - room)
-		wantError(t, d.Retry(t.Context(), time.Millisecond, transport.History{}), errors.ErrUnsupported)
+		testkit.Wraps(t, d.Retry(t.Context(), time.Millisecond, transport.History{}), errors.ErrUnsupported)
 		testkit.Must(t, d.DeadLetter(t.Context(), failure))
 		got := s.side(".dlq").pop().Headers
 		cut, _ := got["drover-error"].(string)

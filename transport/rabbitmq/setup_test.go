@@ -78,7 +78,7 @@ func TestOwnClientConfig(t *testing.T) {
 
 	for _, unsafe := range []amqp.Config{{Recovery: &amqp.Recovery{}}, {TLSClientConfig: &tls.Config{}}} {
 		_, err = open(unsafe)
-		wantError(t, err, transport.ErrSetup)
+		testkit.Wraps(t, err, transport.ErrSetup)
 	}
 }
 
@@ -104,7 +104,7 @@ func TestASlowDialFuncGivesWayToTheNextHost(t *testing.T) {
 	testkit.Must(t, peer.SetDeadline(time.Now().Add(patience)))
 	close(answer)
 	_, err = peer.Read(make([]byte, 1))
-	wantError(t, err, io.EOF)
+	testkit.Wraps(t, err, io.EOF)
 }
 
 func (s site) user(configure, write, read string) string {
@@ -128,9 +128,9 @@ func TestConsumeRightsOnly(t *testing.T) {
 			c := s.openAt(s.user("", write, ".*"), 2, transport.Options{})
 			wantWarning(t, c.Info(), transport.RetryUnsupported, right)
 			held := c.take(2)
-			wantError(t, held[0].Retry(t.Context(), time.Second, transport.History{}), errors.ErrUnsupported)
-			wantError(t, held[0].DeadLetter(t.Context(), transport.Failure{}), errors.ErrUnsupported)
-			wantError(t, c.Isolate(t.Context(), held[0], transport.History{}), errors.ErrUnsupported)
+			testkit.Wraps(t, held[0].Retry(t.Context(), time.Second, transport.History{}), errors.ErrUnsupported)
+			testkit.Wraps(t, held[0].DeadLetter(t.Context(), transport.Failure{}), errors.ErrUnsupported)
+			testkit.Wraps(t, c.Isolate(t.Context(), held[0], transport.History{}), errors.ErrUnsupported)
 			if d, err := c.NextIsolated(t.Context()); d != nil || err != nil {
 				t.Fatalf("from a missing suspect queue: %v, %v", d, err)
 			}
@@ -159,8 +159,8 @@ func TestHelperQueuesThatOthersDeclared(t *testing.T) {
 	}
 
 	testkit.Must(t, s.server.Delete(s.name+".dlq", s.name+".retry.200ms"))
-	wantError(t, d.DeadLetter(t.Context(), transport.Failure{}), errors.ErrUnsupported)
-	wantError(t, d.Retry(t.Context(), time.Second, transport.History{}), errors.ErrUnsupported)
+	testkit.Wraps(t, d.DeadLetter(t.Context(), transport.Failure{}), errors.ErrUnsupported)
+	testkit.Wraps(t, d.Retry(t.Context(), time.Second, transport.History{}), errors.ErrUnsupported)
 	c.close()
 	s.awaitReady(1)
 }
@@ -172,7 +172,7 @@ func TestNoReadRight(t *testing.T) {
 		testkit.Must(t, c.Prefetch(t.Context(), 1))
 		err = c.failure(patience)
 	}
-	wantError(t, err, transport.ErrSetup)
+	testkit.Wraps(t, err, transport.ErrSetup)
 }
 
 func TestCreatedQueueOutlastsTheDefaultDeliveryLimit(t *testing.T) {

@@ -112,7 +112,7 @@ func TestRedriveToADeletedQueueLosesNothing(t *testing.T) {
 func TestRedriveNeedsTheWriteRight(t *testing.T) {
 	s := sharedSite(t)
 	c := s.openAt(s.user("", "", ".*"), 0, transport.Options{Passive: true})
-	wantError(t, c.Sweep(t.Context(), transport.Sweep{Action: transport.Redrive}), errors.ErrUnsupported)
+	testkit.Wraps(t, c.Sweep(t.Context(), transport.Sweep{Action: transport.Redrive}), errors.ErrUnsupported)
 }
 
 func BenchmarkRedrive(b *testing.B) {

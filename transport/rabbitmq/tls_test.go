@@ -74,6 +74,6 @@ func testTLS(t *testing.T, s site, certs certificates) {
 
 	for _, url := range []string{base, base + "&cacertfile=" + certs.ca + ".missing", "amqps://guest:guest@" + s.server.Addr()} {
 		_, err := s.tryOpen(url, transport.Options{})
-		wantError(t, err, transport.ErrSetup)
+		testkit.Wraps(t, err, transport.ErrSetup)
 	}
 }

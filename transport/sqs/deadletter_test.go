@@ -101,7 +101,7 @@ func TestADeadLetterFitsASizeLimitThatWasNotKnown(t *testing.T) {
 	wantCount(t, remote.DeadLetter, 1)
 
 	testkit.Must(t, remote.Send(transport.Message{Body: bytes.Repeat([]byte("x"), 1025)}))
-	wantError(t, receive(t, q, 1)[0].DeadLetter(t.Context(), failure), errors.ErrUnsupported)
+	testkit.Wraps(t, receive(t, q, 1)[0].DeadLetter(t.Context(), failure), errors.ErrUnsupported)
 	wantCount(t, remote, 1)
 }
 
@@ -118,7 +118,7 @@ func TestTheOriginalStaysUntilItsCopyIsConfirmed(t *testing.T) {
 	wantCount(t, remote.DeadLetter, 1)
 
 	remote.DeadLetter.Delete()
-	wantError(t, held[1].DeadLetter(t.Context(), failure), errors.ErrUnsupported, remote.DeadLetter.Name)
+	testkit.Wraps(t, held[1].DeadLetter(t.Context(), failure), errors.ErrUnsupported, remote.DeadLetter.Name)
 	wantCount(t, remote, 1)
 }
 

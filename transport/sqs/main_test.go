@@ -143,14 +143,6 @@ func wantCount(t *testing.T, remote *sqsserver.Queue, want int) {
 }
 
 // wantError checks that err is target and has all the words.
-func wantError(t *testing.T, err, target error, words ...string) {
-	t.Helper()
-	if !errors.Is(err, target) {
-		t.Fatalf("got error %v, want %v", err, target)
-	}
-	testkit.Mentions(t, err, words...)
-}
-
 func must[T any](value T, err error) func(*testing.T) T {
 	return func(t *testing.T) T {
 		t.Helper()

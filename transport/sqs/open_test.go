@@ -73,11 +73,11 @@ func TestSetupMistakesNameTheirRemedy(t *testing.T) {
 	} {
 		remote.Deny(c.deny)
 		_, err := tryOpen(t, c.opts)
-		wantError(t, err, transport.ErrSetup, c.remedy)
+		testkit.Wraps(t, err, transport.ErrSetup, c.remedy)
 	}
 	remote.Deny(sqsserver.Receive)
 	_, err := open(t, remote).Receive(t.Context(), 1)
-	wantError(t, err, transport.ErrSetup, "allow sqs:ReceiveMessage")
+	testkit.Wraps(t, err, transport.ErrSetup, "allow sqs:ReceiveMessage")
 }
 
 func TestNoCredentialsIsASetupMistake(t *testing.T) {
@@ -87,7 +87,7 @@ func TestNoCredentialsIsASetupMistake(t *testing.T) {
 		o.Client = imds.New(imds.Options{ClientEnableState: imds.ClientDisabled, Endpoint: *options.BaseEndpoint})
 	})
 	_, err := sqs.New(awssqs.New(options)).Open(t.Context(), transport.Options{Queue: "any"})
-	wantError(t, err, transport.ErrSetup, "no AWS credentials")
+	testkit.Wraps(t, err, transport.ErrSetup, "no AWS credentials")
 }
 
 // failingRole answers every request for credentials with an HTTP status.
@@ -173,8 +173,8 @@ func TestConsumeRightsAreEnough(t *testing.T) {
 		if depth := must(q.Depth(t.Context()))(t); depth.Dead != transport.Unknown || d.Group != "g0" {
 			t.Errorf("depth %+v, group %q", depth, d.Group)
 		}
-		wantError(t, d.DeadLetter(t.Context(), failure), errors.ErrUnsupported)
-		wantError(t, q.Sweep(t.Context(), transport.Sweep{}), errors.ErrUnsupported)
+		testkit.Wraps(t, d.DeadLetter(t.Context(), failure), errors.ErrUnsupported)
+		testkit.Wraps(t, q.Sweep(t.Context(), transport.Sweep{}), errors.ErrUnsupported)
 		wantCount(t, remote, 1)
 		testkit.Must(t, d.Ack(t.Context()))
 		wantCount(t, remote, 0)

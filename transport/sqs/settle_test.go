@@ -68,7 +68,7 @@ func TestAStaleHandleIsALostLease(t *testing.T) {
 	}{{false, extend}, {true, extend}, {true, ack}} {
 		remote, _, held := hold(t, sqsserver.Spec{FIFO: c.fifo}, 1)
 		remote.Inject(sqsserver.Fault{Kind: sqsserver.ExpireHandle})
-		wantError(t, c.call(held[0]), transport.ErrLeaseLost)
+		testkit.Wraps(t, c.call(held[0]), transport.ErrLeaseLost)
 		wantCount(t, remote, 1)
 	}
 }
@@ -77,9 +77,9 @@ func TestALapsedLeaseIsNotTrusted(t *testing.T) {
 	t.Parallel()
 	remote, _, held := hold(t, sqsserver.Spec{Lease: 2 * time.Second}, 3)
 	time.Sleep(time.Until(held[2].Expires) + time.Millisecond)
-	wantError(t, extend(held[0]), transport.ErrLeaseLost)
-	wantError(t, held[1].DeadLetter(t.Context(), failure), transport.ErrLeaseLost)
-	wantError(t, ack(held[2]), transport.ErrLeaseLost)
+	testkit.Wraps(t, extend(held[0]), transport.ErrLeaseLost)
+	testkit.Wraps(t, held[1].DeadLetter(t.Context(), failure), transport.ErrLeaseLost)
+	testkit.Wraps(t, ack(held[2]), transport.ErrLeaseLost)
 	wantCount(t, remote.DeadLetter, 0)
 	if stats := remote.Stats(); stats.Total() != 1 || stats.Requests[sqsserver.Delete] != 1 {
 		t.Errorf("got requests %v, want only the delete", stats.Requests)
@@ -147,7 +147,7 @@ func TestAnUnansweredDeleteEndsAndMayBeRepeated(t *testing.T) {
 	t.Parallel()
 	remote, _, held := hold(t, sqsserver.Spec{}, 1)
 	remote.Inject(sqsserver.Fault{Kind: sqsserver.Hang, Times: 1})
-	wantError(t, ack(held[0]), context.DeadlineExceeded)
+	testkit.Wraps(t, ack(held[0]), context.DeadlineExceeded)
 	testkit.Must(t, ack(held[0]))
 	wantCount(t, remote, 0)
 }

@@ -99,7 +99,7 @@ func TestAFailedRedriveLosesNothing(t *testing.T) {
 
 	remote.Deny(sqsserver.Send)
 	_, err := trySweep(t, q, transport.Redrive)
-	wantError(t, err, errors.ErrUnsupported, "sqs:SendMessage")
+	testkit.Wraps(t, err, errors.ErrUnsupported, "sqs:SendMessage")
 
 	remote.Deny()
 	remote.Inject(sqsserver.Fault{Kind: sqsserver.FailEntry, Times: 1})
