@@ -20,29 +20,39 @@ type audit struct {
 	dead map[string][]string
 }
 
-func (r *rig) audit(c *consumer) (a audit, err error) {
+func (r *rig) audit(c *consumer) (audit, error) {
 	if err := eventually(stallTimeout, c.queue.collectDead); err != nil {
-		return a, err
-	}
-	strict, err := r.ledger(c, excuses{})
-	if err != nil {
-		return a, err
+		return audit{}, err
 	}
 	granted := excuses{afterThaw: runtime.NumCPU()}
 	if c.store.amnesia != nil {
 		granted.amnesia = c.store.amnesia()
 	}
-	if a.ledger, err = r.ledger(c, granted); err != nil {
-		return a, err
+	return r.judge(c, granted)
+}
+
+// judge reports the violations in the journals that the excuses do not remove.
+func (r *rig) judge(c *consumer, granted excuses) (audit, error) {
+	strict, err := r.ledger(c, excuses{})
+	if err != nil {
+		return audit{}, err
+	}
+	lenient, err := r.ledger(c, granted)
+	if err != nil {
+		return audit{}, err
 	}
 	if c.store.effects != nil {
 		if strict.Effects, err = c.store.effects(); err != nil {
-			return a, err
+			return audit{}, err
 		}
-		a.ledger.Effects = strict.Effects
+		lenient.Effects = strict.Effects
 	}
-	a.Report, a.messages, a.dead = a.ledger.Check(), len(c.sent), c.queue.dead
-	a.excused = len(strict.Check().Violations) - len(a.Violations)
+
+	a := audit{Report: strict.Check(), ledger: strict, messages: len(c.sent), dead: c.queue.dead}
+	// An excuse only takes violations away. The times that it moves are not real ones.
+	found, remaining := len(a.Violations), lenient.Check().Violations
+	a.Violations = slices.DeleteFunc(a.Violations, func(v ledger.Violation) bool { return !slices.Contains(remaining, v) })
+	a.excused = found - len(a.Violations)
 	return a, nil
 }
 
