@@ -16,9 +16,9 @@ type Limit interface {
 // Meter is told of each handler run.
 type Meter interface {
 	// Begin is called as a run starts.
-	Begin()
+	Begin(at time.Time)
 	// End is called as it ends, with the error if it failed.
-	End(took time.Duration, kind Kind, err error)
+	End(began, ended time.Time, kind Kind, err error)
 }
 
 // within holds a share of limit while the rest of the chain runs. A job that
@@ -50,9 +50,9 @@ func unlessDraining(next step) step {
 func measure(meter Meter) link {
 	return func(next step) step {
 		return func(ctx context.Context, job *Job) (out outcome) {
-			meter.Begin()
 			began := time.Now()
-			defer func() { meter.End(time.Since(began), out.kind, out.err) }()
+			meter.Begin(began)
+			defer func() { meter.End(began, time.Now(), out.kind, out.err) }()
 			return next(ctx, job)
 		}
 	}

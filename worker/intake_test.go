@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/drover/drover/idempotency/memstore"
+	"github.com/drover/drover/transport"
 	"github.com/drover/drover/transport/memory"
 	"github.com/drover/drover/worker"
 )
@@ -25,6 +26,56 @@ func TestASecondWorkerGetsItsShareAtOnce(t *testing.T) {
 		r.pass(time.Millisecond)
 		if peak := r.takePeak(); peak != 32 {
 			r.Errorf("%d are running", peak)
+		}
+	})
+}
+
+// distant is a queue that takes a round trip to answer, and then sends its
+// messages one after another. It serves several calls at once.
+type distant struct {
+	transport.Queue
+	roundTrip, each time.Duration
+}
+
+func (d distant) Info() transport.Info {
+	info := d.Queue.Info()
+	info.MaxReceivers = 8
+	return info
+}
+
+func (d distant) Receive(ctx context.Context, limit int) ([]*transport.Delivery, error) {
+	deliveries, err := d.Queue.Receive(ctx, limit)
+	time.Sleep(d.roundTrip + d.each*time.Duration(len(deliveries)))
+	return deliveries, err
+}
+
+func (r *rig) across(roundTrip, each time.Duration) worker.Option {
+	return worker.WithBroker("c", opensBy(func(ctx context.Context, o transport.Options) (transport.Queue, error) {
+		queue, err := r.broker.Open(ctx, o)
+		return distant{queue, roundTrip, each}, err
+	}))
+}
+
+func TestABurstFillsTheSlotsWithinAFewRoundTrips(t *testing.T) {
+	simulate(t, memory.Spec{}, func(r *rig) {
+		const slots, work = 64, 5 * time.Millisecond
+		r.send(5000, "")
+		r.start(worker.Consumer{Concurrency: fixed(slots)}, workFor(work), r.across(24*time.Millisecond, 0))
+		r.pass(100 * time.Millisecond)
+		before := len(r.allRuns())
+		r.pass(100 * time.Millisecond)
+		if ran, most := len(r.allRuns())-before, int(slots*100*time.Millisecond/work); ran < most*9/10 {
+			r.Errorf("%d ran in the second 100 ms, of %d that could", ran, most)
+		}
+	})
+}
+
+func TestLargeBodiesTravelWhileOthersRun(t *testing.T) {
+	simulate(t, memory.Spec{}, func(r *rig) {
+		r.send(400, strings.Repeat("x", 256<<10))
+		r.start(worker.Consumer{Concurrency: fixed(4)}, workFor(4*time.Millisecond), r.across(10*time.Millisecond, time.Millisecond))
+		if took := r.awaitIdle(time.Minute); took > 500*time.Millisecond {
+			r.Errorf("400 ms of work took %v", took)
 		}
 	})
 }

@@ -13,44 +13,53 @@ import (
 type meter struct {
 	mu      sync.Mutex
 	running int
+	counted time.Time // runs.time is complete up to here
 	runs    runs
 	// mean is the recent time of a successful run, or zero before the first.
 	mean time.Duration
 }
 
-// runs are the handler runs that ended since the meter was last read.
+// runs are the handler runs since the meter was last read.
 type runs struct {
 	ended, succeeded, overloaded int
-	time, successTime            time.Duration
+	time                         time.Duration // spent in handlers, also those still running
+	successTime                  time.Duration
 	busiest                      int
 	running                      int // when it was read
 }
 
-func (m *meter) Begin() {
+func (m *meter) Begin(at time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.countUntil(at)
 	m.running++
 	m.runs.busiest = max(m.runs.busiest, m.running)
 }
 
-func (m *meter) End(took time.Duration, kind middleware.Kind, err error) {
+func (m *meter) End(began, ended time.Time, kind middleware.Kind, err error) {
 	overloaded := kind == middleware.Deferred || errors.Is(err, context.DeadlineExceeded)
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.countUntil(ended)
 	m.running--
 	m.runs.ended++
-	m.runs.time += took
 	if kind == middleware.Done {
 		m.runs.succeeded++
-		m.runs.successTime += took
+		m.runs.successTime += ended.Sub(began)
 	} else if overloaded {
 		m.runs.overloaded++
 	}
 }
 
+func (m *meter) countUntil(now time.Time) {
+	m.runs.time += time.Duration(m.running) * now.Sub(m.counted)
+	m.counted = now
+}
+
 func (m *meter) read() runs {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.countUntil(time.Now())
 	r := m.runs
 	r.running = m.running
 	m.runs = runs{busiest: m.running}

@@ -13,7 +13,7 @@ import (
 // backlog fills: one when the queue is idle.
 func (r *runner) poll(ctx context.Context) {
 	info := r.env.Info
-	pollers := pollers{allowed: 1, most: info.MaxReceivers, batch: info.MaxBatch}
+	pollers := pollers{allowed: 1, most: info.MaxReceivers}
 	if r.env.Ordered && !info.Grouped {
 		pollers.most = 1 // order of arrival is all there is
 	}
@@ -24,8 +24,10 @@ func (r *runner) poll(ctx context.Context) {
 
 	for ctx.Err() == nil {
 		p := r.plan.Load()
-		worthAsking := min(max(p.ahead/4, 1), info.MaxBatch)
-		limit := pollers.begin(func() int { return p.window() - r.active(p) }, worthAsking)
+		// A call for the whole window would leave nothing on its way while those run.
+		full := min(max(p.window()/2, p.usable, 1), info.MaxBatch)
+		worthAsking := min(max(p.ahead/4, 1), full)
+		limit := pollers.begin(func() int { return p.window() - r.active(p) }, worthAsking, full)
 		if limit == 0 {
 			r.room.Wait(ctx)
 			continue
@@ -34,7 +36,7 @@ func (r *runner) poll(ctx context.Context) {
 		r.receiving.Go(func() {
 			defer calls.Done()
 			n, ok := r.receive(ctx, limit)
-			if failures := pollers.judge(limit, n, ok); failures > 0 {
+			if failures := pollers.judge(limit, full, n, ok); failures > 0 {
 				wait.Sleep(ctx, backoff.Outage(failures))
 			}
 			pollers.end(limit)
@@ -48,15 +50,14 @@ type pollers struct {
 	mu            sync.Mutex
 	active, asked int
 	allowed, most int
-	batch         int // the most that one call can ask for
 	failures      int
 }
 
 // begin returns how many messages a new call should ask for, or zero for no call.
-func (p *pollers) begin(room func() int, least int) int {
+func (p *pollers) begin(room func() int, least, full int) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	limit := min(room()-p.asked, p.batch)
+	limit := min(room()-p.asked, full)
 	if p.active >= p.allowed || limit < least {
 		return 0
 	}
@@ -67,7 +68,7 @@ func (p *pollers) begin(room func() int, least int) int {
 
 // judge drops a poller after a thin call, and adds one after a well-filled call
 // that could not have asked for more. It returns how many in a row have failed.
-func (p *pollers) judge(limit, received int, ok bool) (failures int) {
+func (p *pollers) judge(limit, full, received int, ok bool) (failures int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
@@ -75,7 +76,7 @@ func (p *pollers) judge(limit, received int, ok bool) (failures int) {
 		p.allowed = 1
 	case 2*received <= limit:
 		p.allowed = max(p.allowed-1, 1)
-	case limit == p.batch:
+	case limit == full:
 		p.allowed = min(p.allowed+1, p.active+2, p.most)
 	}
 	p.failures++

@@ -15,9 +15,6 @@ const (
 	// shedAfter is how long a message may wait beyond the window before it is
 	// offered to other workers.
 	shedAfter = 2 * time.Second
-	// A window that turns over this often within a tick is too small, and is
-	// planned again at once, so that a burst does not wait for the next.
-	rushTurns = 2
 )
 
 // tender is the state of the tending loop.
@@ -112,7 +109,9 @@ func (t *tender) replan(seen observation) *plan {
 		fleetCap: settings.Fleet.Concurrency * perSlot,
 	})
 	t.plan.Store(p)
-	t.held.setRush(rushTurns * p.window())
+	// A window that gets through twice what it expected within a tick is too
+	// small. It is planned again at once, so that a burst does not wait for the next.
+	t.held.setRush(p.usable + 2*p.ahead)
 
 	open := p.slots
 	if settings.Paused || t.env.Consuming.Err() != nil {

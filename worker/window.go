@@ -122,7 +122,7 @@ func (w *window) startsAhead(seen observation, usable int) float64 {
 		return pace
 	}
 	// Scale up from the slots that were busy to all that could be.
-	busy := max(float64(seen.runs.running), seen.runs.time.Seconds()/seen.elapsed.Seconds(), 0.001)
+	busy := max(seen.runs.time.Seconds()/seen.elapsed.Seconds(), 0.001)
 	return pace * float64(usable) / busy
 }
 
