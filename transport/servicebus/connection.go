@@ -65,7 +65,7 @@ func (q *queue) newConnection() (*connection, error) {
 	}
 	c := &connection{client: client, timing: q.timing}
 	c.ctx, c.end = context.WithCancel(q.ctx)
-	c.pool, c.sessions = &pool{q: q, conn: c}, newSessions(q, c)
+	c.pool, c.sessions = &pool{q: q, conn: c, freed: wait.NewSignal()}, newSessions(q, c)
 	q.connections.Go(func() {
 		<-c.ctx.Done()
 		c.mu.Lock()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/drover/drover/internal/wait"
 	"github.com/drover/drover/transport"
@@ -28,14 +29,18 @@ const (
 	// moment it has that. Otherwise it takes only what came together.
 	gatherBacklog = 20 * time.Millisecond
 	gatherTrickle = 500 * time.Microsecond
+	// heavyBatch is how many bytes show that the wire cut a receive short, not the queue.
+	heavyBatch = 1 << 20
 )
 
 // pool receives from an entity without sessions.
 type pool struct {
 	q    *queue
 	conn *connection
-	// backlog says that the last receive was full.
+	// backlog says that the last receive left more behind.
 	backlog atomic.Bool
+	growing singleflight.Group
+	freed   wait.Signal
 
 	mu sync.Mutex
 	// idle is a stack, so that a quiet queue keeps its credit on one link.
@@ -102,16 +107,25 @@ func (p *pool) put(l *link) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.idle = append(p.idle, l)
+	p.freed.Raise()
 }
 
-// take returns a link that the broker was heard on lately.
+// take returns a link that the broker was heard on lately. If none is idle it
+// attaches one more, but that takes some twenty round trips, so it settles for
+// any that is freed meanwhile.
 func (p *pool) take(ctx context.Context) (*link, error) {
 	for {
 		if l := p.pop(); l != nil {
 			return l, nil
 		}
-		if err := p.grow(ctx); err != nil {
-			return nil, err
+		select {
+		case grown := <-p.growing.DoChan("", func() (any, error) { return nil, p.grow(context.WithoutCancel(ctx)) }):
+			if grown.Err != nil {
+				return nil, grown.Err
+			}
+		case <-p.freed:
+		case <-ctx.Done():
+			return nil, ctx.Err()
 		}
 	}
 }
@@ -164,8 +178,7 @@ func (p *pool) receive(ctx context.Context, limit int) ([]*transport.Delivery, e
 	request, cancel := l.bound(ctx, p.conn.timing.silence-time.Since(l.heard))
 	defer cancel()
 	messages, err := p.fetch(request, l, limit, options)
-	// One message that fills a request for one is no sign of a backlog.
-	p.backlog.Store(len(messages) == limit && limit > 1)
+	p.backlog.Store(leftMore(messages, limit))
 	switch {
 	case len(messages) > 0:
 		l.heard = time.Now()
@@ -186,6 +199,16 @@ func (p *pool) receive(ctx context.Context, limit int) ([]*transport.Delivery, e
 	p.conn.retireSenders()
 	p.q.doubt(p.conn)
 	return nil, err
+}
+
+// leftMore guesses whether a receive left messages on the queue.
+func leftMore(messages []*azservicebus.ReceivedMessage, limit int) bool {
+	size := 0
+	for _, m := range messages {
+		size += len(m.Body)
+	}
+	// One message that fills a request for one is no sign of a backlog.
+	return len(messages) == limit && limit > 1 || size >= heavyBatch
 }
 
 // fetch does not outlast its link. The SDK's call can: whatever its context, it
