@@ -114,9 +114,18 @@ func TestTheLeaseCeilingBoundsWaitingAndRunning(t *testing.T) {
 		var receives atomic.Int64
 		r.send(1, "")
 		consumer := worker.Consumer{Timeout: time.Hour, Retry: worker.Retry{MaxAttempts: 2, InitialDelay: 10 * time.Minute, MaxDelay: 10 * time.Minute}}
-		r.start(consumer, workFor(time.Hour), worker.WithBroker("c", altered{Broker: r.broker, delivery: func(d *transport.Delivery) {
+		var ceiling atomic.Pointer[time.Time]
+		overlong := func(ctx context.Context, m *worker.Message) error {
+			err := workFor(time.Hour)(ctx, m)
+			if left := time.Until(*ceiling.Load()); left != 10*time.Second {
+				r.Errorf("attempt %d left %v to settle in", m.Attempt, left)
+			}
+			return err
+		}
+		r.start(consumer, overlong, worker.WithBroker("c", altered{Broker: r.broker, delivery: func(d *transport.Delivery) {
 			receives.Add(1)
 			d.Ceiling = time.Now().Add(30 * time.Minute)
+			ceiling.Store(&d.Ceiling)
 		}}))
 		r.awaitIdle(71 * time.Minute)
 		r.wantAttempts("1", 1, 2)

@@ -95,9 +95,9 @@ func TestBackoffSurvivesAKillAndABrokerRestart(test *testing.T) {
 	t.start(1)
 	t.await(messages, failed)
 	testkit.Must(t, eventually(time.Minute, func() error {
-		held, err := rabbit.Eval(fmt.Sprintf(family, t.queue.name) + `[N] = [Count(Q) || {<<>>, Q} <- Family], N`)
-		if err == nil && held != "0" && t.count(succeeded) == 0 {
-			return fmt.Errorf("%s messages are not in a retry queue", held)
+		held, err := rabbit.Unacked(t.queue.name)
+		if err == nil && held > 0 && t.count(succeeded) == 0 {
+			return fmt.Errorf("%d messages are not in a retry queue", held)
 		}
 		return err
 	}))

@@ -2,7 +2,6 @@ package chaos
 
 import (
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"strconv"
 	"sync"
@@ -95,27 +94,10 @@ func rabbitQueue(r *rig, spec setup, kind rabbitserver.Kind, steady sync.Locker,
 		left: func() (int, error) {
 			steady.Lock() // a node that is stopping or starting lists only some of its queues
 			defer steady.Unlock()
-			sum, err := server.Eval(fmt.Sprintf(family, name) + `
-				{_, _} = lists:keyfind(<<>>, 1, Family),
-				lists:sum([Count(Q) || {Suffix, Q} <- Family, Suffix =/= <<".dlq">>, Suffix =/= <<".lock">>])`)
-			if err != nil {
-				return 0, err
-			}
-			return strconv.Atoi(sum)
+			return server.Unfinished(name)
 		},
 	}, err
 }
-
-// family is Erlang that finds a queue and its helpers. Count, unlike AMQP,
-// includes the messages that are unacked or being forwarded.
-const family = `
-	Family = [{Suffix, Q} || Q <- rabbit_amqqueue:list(), {resource, _, _, <<%q, Suffix/binary>>} <- [amqqueue:get_name(Q)]],
-	Count = fun(Q) ->
-		case amqqueue:get_pid(Q) of
-			{_, _} = Member -> {ok, #{machine := #{num_messages := N}}, _} = ra:member_overview(Member), N;
-			_ -> [{messages, N}] = rabbit_amqqueue:info(Q, [messages]), N
-		end
-	end,`
 
 // deleteHelpers deletes those that are empty, so that it destroys no message
 // itself. The workers are frozen meanwhile, and cannot add one.
@@ -125,9 +107,6 @@ func deleteHelpers(server *rabbitserver.Server, q *queue) error {
 		if err := q.collectDead(); err != nil {
 			return err
 		}
-		_, err := server.Eval(fmt.Sprintf(family, q.name) + `
-			length([{ok, _} = rabbit_amqqueue:delete(Q, false, false, <<"test">>)
-				|| {Suffix, Q} <- Family, Suffix =/= <<>>, Suffix =:= <<".lock">> orelse Count(Q) =:= 0])`)
-		return err
+		return server.DeleteEmptyHelpers(q.name)
 	})
 }

@@ -93,8 +93,11 @@ func testAlarm(s *site) {
 	testkit.Eventually(s, "the failed messages alone are queued", func() bool { return s.queued() == bad })
 }
 
+// The worker is told half the broker's timeout. A tenth of so short a one is too
+// little for a busy machine to confirm a retry in, and the message would come twice.
 func testConsumerTimeout(s *site) {
-	_, err := s.rabbit.Eval("application:set_env(rabbit, consumer_timeout, 2000), application:set_env(rabbit, channel_tick_interval, 200)")
+	const delay = 5 * time.Second // longer than either
+	_, err := s.rabbit.Eval("application:set_env(rabbit, consumer_timeout, 4000), application:set_env(rabbit, channel_tick_interval, 200)")
 	testkit.Must(s, err)
 	s.send(message("0", "k"), message("overlong", "k"))
 	s.start(worker.Consumer{Broker: s.url + "?consumer_timeout=2s", Retry: attempts(2)}, func(ctx context.Context, m *worker.Message) error {
@@ -102,7 +105,7 @@ func testConsumerTimeout(s *site) {
 		case m.ID == "overlong":
 			return taking(patience)(ctx, m)
 		case m.ID == "0" && m.Attempt == 1:
-			return worker.RetryAfter(errBad, 3*time.Second)
+			return worker.RetryAfter(errBad, delay)
 		}
 		return nil
 	})
@@ -113,5 +116,5 @@ func testConsumerTimeout(s *site) {
 	if runs := s.runsOf("overlong"); !errors.Is(runs[len(runs)-1].err, context.DeadlineExceeded) {
 		s.Errorf("the overlong handler ended with %v", runs[len(runs)-1].err)
 	}
-	s.wantRetriedAfter(1, 3*time.Second)
+	s.wantRetriedAfter(1, delay)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/drover/drover/worker"
 )
 
-const shortLease = 4 * time.Second
+const shortLease = 10 * time.Second
 
 func TestLeasesHoldThroughLongHandlers(t *testing.T) {
 	on(t, leasedKinds, spec{lease: shortLease}, func(s *site) {

@@ -3,6 +3,7 @@ package scenario
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -172,6 +173,17 @@ func (s *site) queued() int {
 	return suspects.Messages + s.inspect("").Messages
 }
 
+// emptied also sees what [site.queued] misses, where the server is the test's own.
+func (s *site) emptied() bool {
+	s.Helper()
+	if s.rabbit != nil {
+		if n, err := s.rabbit.Unfinished(s.queue); n > 0 || err != nil && !errors.Is(err, testkit.ErrExternal) {
+			return false
+		}
+	}
+	return s.queued() == 0
+}
+
 // deadQueued counts the dead-letter queue's messages, whether a worker or the broker put them there.
 func (s *site) deadQueued() int {
 	s.Helper()
@@ -233,7 +245,7 @@ func (s *site) letters() (letters []transport.DeadLetter) {
 // the given IDs were dead-lettered, and returns their letters.
 func (s *site) finish(dead ...string) []transport.DeadLetter {
 	s.Helper()
-	testkit.Eventually(s, "the queue is empty", func() bool { return s.queued() == 0 && s.deadLettered() >= len(dead) })
+	testkit.Eventually(s, "the queue is empty", func() bool { return s.deadLettered() >= len(dead) && s.emptied() })
 	s.stopAll()
 	if n := s.queued(); n != 0 {
 		s.Errorf("%d messages came back when the workers stopped", n)
