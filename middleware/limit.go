@@ -18,7 +18,7 @@ type Meter interface {
 	// Begin is called as a run starts.
 	Begin(at time.Time)
 	// End is called as it ends, with the error if it failed.
-	End(began, ended time.Time, kind Kind, err error)
+	End(at time.Time, took time.Duration, kind Kind, err error)
 }
 
 // within holds a share of limit while the rest of the chain runs. A job that
@@ -52,7 +52,10 @@ func measure(meter Meter) link {
 		return func(ctx context.Context, job *Job) (out outcome) {
 			began := time.Now()
 			meter.Begin(began)
-			defer func() { meter.End(began, time.Now(), out.kind, out.err) }()
+			defer func() {
+				took := time.Since(began)
+				meter.End(began.Add(took), took, out.kind, out.err)
+			}()
 			return next(ctx, job)
 		}
 	}

@@ -80,6 +80,17 @@ func TestLargeBodiesTravelWhileOthersRun(t *testing.T) {
 	})
 }
 
+func TestSlowHandlersThatEndTogetherFetchNoMore(t *testing.T) {
+	simulate(t, memory.Spec{}, func(r *rig) {
+		r.send(500, "")
+		r.start(worker.Consumer{}, workFor(7*time.Second+time.Millisecond)) // just past a tick
+		r.pass(7050 * time.Millisecond)
+		if held := r.depth().InFlight; held > 16+1 {
+			r.Errorf("16 slots hold %d", held)
+		}
+	})
+}
+
 func TestHeldBytesAreBounded(t *testing.T) {
 	simulate(t, memory.Spec{}, func(r *rig) {
 		r.send(300, strings.Repeat("x", 1<<20))

@@ -13,7 +13,7 @@ import (
 type meter struct {
 	mu      sync.Mutex
 	running int
-	counted time.Time // runs.time is complete up to here
+	counted time.Time // runs.occupied is complete up to here
 	runs    runs
 	// mean is the recent time of a successful run, or zero before the first.
 	mean time.Duration
@@ -22,8 +22,8 @@ type meter struct {
 // runs are the handler runs since the meter was last read.
 type runs struct {
 	ended, succeeded, overloaded int
-	time                         time.Duration // spent in handlers, also those still running
-	successTime                  time.Duration
+	time, successTime            time.Duration // the whole of each run that ended
+	occupied                     time.Duration // spent in handlers meanwhile, ended or not
 	busiest                      int
 	running                      int // when it was read
 }
@@ -36,23 +36,24 @@ func (m *meter) Begin(at time.Time) {
 	m.runs.busiest = max(m.runs.busiest, m.running)
 }
 
-func (m *meter) End(began, ended time.Time, kind middleware.Kind, err error) {
+func (m *meter) End(at time.Time, took time.Duration, kind middleware.Kind, err error) {
 	overloaded := kind == middleware.Deferred || errors.Is(err, context.DeadlineExceeded)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.countUntil(ended)
+	m.countUntil(at)
 	m.running--
 	m.runs.ended++
+	m.runs.time += took
 	if kind == middleware.Done {
 		m.runs.succeeded++
-		m.runs.successTime += ended.Sub(began)
+		m.runs.successTime += took
 	} else if overloaded {
 		m.runs.overloaded++
 	}
 }
 
 func (m *meter) countUntil(now time.Time) {
-	m.runs.time += time.Duration(m.running) * now.Sub(m.counted)
+	m.runs.occupied += time.Duration(m.running) * now.Sub(m.counted)
 	m.counted = now
 }
 

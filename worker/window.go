@@ -121,8 +121,9 @@ func (w *window) startsAhead(seen observation, usable int) float64 {
 	if w.throttled > 0 {
 		return pace
 	}
-	// Scale up from the slots that were busy to all that could be.
-	busy := max(seen.runs.time.Seconds()/seen.elapsed.Seconds(), 0.001)
+	// Scale up from the slots that were busy to all that could be. Long runs
+	// that end together count in full, or they would look like a quick pace.
+	busy := max(max(seen.runs.occupied, seen.runs.time).Seconds()/seen.elapsed.Seconds(), 0.001)
 	return pace * float64(usable) / busy
 }
 
