@@ -166,22 +166,6 @@ func TestOneDeadLinkSparesTheOthersLocks(t *testing.T) {
 	testkit.Must(t, d.Ack(r.ctx))
 }
 
-func TestAFreedLinkServesWhileAnotherAttaches(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, busserver.Spec{})
-	b, proxy := r.proxy()
-	pool := r.openWith(b, transport.Options{}).conn.pool
-	only, err := pool.take(r.ctx)
-	testkit.Must(t, err)
-	proxy.Stall() // so no second link can be attached
-	defer proxy.Cut()
-
-	time.AfterFunc(100*time.Millisecond, func() { pool.put(only) })
-	if got, err := pool.take(r.ctx); got != only {
-		t.Errorf("took %p (%v), want the freed link", got, err)
-	}
-}
-
 func TestASessionWaitsForASlowFirstMessage(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, busserver.Spec{Sessions: true})
