@@ -112,10 +112,25 @@ func (q *quarantine) line(next step) step {
 		if err != nil {
 			return interrupted
 		}
-		defer q.turn.Release(1)
 		job.suspicion.onTrial = true
-		defer func() { job.suspicion.onTrial = false }()
-		return next(ctx, job)
+		out := interrupted
+		defer func() {
+			// One that is done keeps its turn until it is acked. If the next suspect
+			// crashed the worker before then, that would count against both.
+			if out.kind != Done {
+				q.endTurn(job)
+			}
+		}()
+		out = next(ctx, job)
+		return out
+	}
+}
+
+// endTurn lets the next suspect run, if the job has the turn.
+func (q *quarantine) endTurn(job *Job) {
+	if job.suspicion.onTrial {
+		job.suspicion.onTrial = false
+		q.turn.Release(1)
 	}
 }
 

@@ -75,7 +75,10 @@ func (c *Chain) decide(job *Job) fate {
 	}
 }
 
-func (c *Chain) ack(job *Job) bool { return c.insist(job, job.Delivery.Ack) }
+func (c *Chain) ack(job *Job) bool {
+	defer c.quarantine.endTurn(job)
+	return c.insist(job, job.Delivery.Ack)
+}
 
 // await lets a job's delay pass: in the broker where it can, and otherwise
 // here, off the slot. It reports whether the broker took the message.

@@ -45,6 +45,33 @@ func TestOnlyMessagesThatHadStartedBecomeSuspects(t *testing.T) {
 	}
 }
 
+type slowAck struct{ transport.Receipt }
+
+func (s slowAck) Ack(ctx context.Context) error {
+	time.Sleep(time.Second)
+	return s.Receipt.Ack(ctx)
+}
+
+func TestASuspectIsAckedBeforeTheNextCanCrashTheWorker(t *testing.T) {
+	simulate(t, memory.Spec{}, func(r *rig) {
+		const n = 4
+		r.store = memstore.New()
+		for i := range n {
+			r.orphan(strconv.Itoa(i+1), idempotency.Tally{Lapses: 1, Strikes: 1})
+		}
+		r.send(n, "")
+		r.start(scoped, func(context.Context, *worker.Message) error {
+			d := r.depth()
+			if acked, earlier := n-d.Ready-d.InFlight, len(r.allRuns())-1; acked != earlier {
+				r.Errorf("a suspect started with %d of the %d before it acked", acked, earlier)
+			}
+			return nil
+		}, worker.WithBroker("c", altered{Broker: r.broker, delivery: func(d *transport.Delivery) { d.Receipt = slowAck{d.Receipt} }}))
+		r.awaitIdle(time.Minute)
+		r.wantRuns(n)
+	})
+}
+
 type neverDead struct{ transport.Receipt }
 
 func (neverDead) DeadLetter(context.Context, transport.Failure) error { return errBoom }
