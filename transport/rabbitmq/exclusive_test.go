@@ -1,8 +1,11 @@
 package rabbitmq_test
 
 import (
+	"bytes"
 	"context"
+	"net"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -11,6 +14,7 @@ import (
 	"github.com/drover/drover/internal/testkit"
 	"github.com/drover/drover/internal/testserver/rabbitserver"
 	"github.com/drover/drover/transport"
+	"github.com/drover/drover/transport/rabbitmq"
 )
 
 var exclusive = transport.Options{Exclusive: true}
@@ -95,6 +99,49 @@ func TestExclusiveNeedsTheLock(t *testing.T) {
 	}
 	s.fill(1)
 	s.openAt(s.user(`\.lock$`, `^amq\.default$`, ".*"), 1, exclusive).take(1)
+}
+
+// watchedConn shows each write to before, ahead of the server.
+type watchedConn struct {
+	net.Conn
+	before func([]byte)
+}
+
+func (c watchedConn) Write(p []byte) (int, error) {
+	c.before(p)
+	return c.Conn.Write(p)
+}
+
+func TestALockDeletedAsAWorkerStartsIsAnOutage(t *testing.T) {
+	s := sharedSite(t)
+	s.fill(1)
+	subscription := []byte(".lock\x06drover") // the end of a queue's name, then a consumer tag
+	var once sync.Once
+	deleteLock := func(frame []byte) {
+		if bytes.Contains(frame, subscription) {
+			once.Do(func() {
+				if err := s.server.Delete(s.name + ".lock"); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+	}
+	broker, err := rabbitmq.New(s.server.URL(), func(_ context.Context, config *amqp.Config) error {
+		config.Dial = func(network, address string) (net.Conn, error) {
+			conn, err := net.Dial(network, address)
+			return watchedConn{conn, deleteLock}, err
+		}
+		return nil
+	})
+	testkit.Must(t, err)
+	q, err := broker.Open(t.Context(), transport.Options{Queue: s.name, Exclusive: true})
+	testkit.Must(t, err)
+	defer q.Close(t.Context())
+
+	c := client{q.(fullQueue), t}
+	testkit.Must(t, c.Prefetch(t.Context(), 1))
+	c.awaitOutage()
+	c.take(1)
 }
 
 func TestLossOfTheLeaderKeepsOrderAndCopies(t *testing.T) {

@@ -55,6 +55,9 @@ func (q *queue) explainLock(err error) error {
 			transport.ErrSetup, q.name, q.name+lockSuffix, orderRemedy)
 	case refusal(err) == amqp.PreconditionFailed:
 		return fmt.Errorf("%w: %q is not Drover's lock queue; delete it, %s", transport.ErrSetup, q.name+lockSuffix, orderRemedy)
+	case absent(err):
+		// Unwrapped, so that it does not pass for a missing source queue. The next bid declares it again.
+		return fmt.Errorf("the lock queue %q was deleted", q.name+lockSuffix)
 	}
 	return err
 }
