@@ -8,8 +8,10 @@ JS = internal/testserver/js
 .PHONY: test lint servers bench chaos soak test-old-rabbitmq
 
 # Packages run side by side, because most of their time is spent waiting on servers.
+# Two run alone: beside others on a small machine, their brokers stop answering in time.
 test: servers
-	go test -race -p 3 -timeout 9m ./...
+	go test -race -p 3 -timeout 9m $$(go list ./... | grep -Ev '/internal/(chaos|scenario)$$')
+	go test -race -p 1 -timeout 9m ./internal/chaos ./internal/scenario
 	cd bench && go test -race ./...
 
 lint: $(TEST_SERVERS)/lint/.installed
