@@ -175,7 +175,8 @@ func (q *queue) Close(ctx context.Context) (err error) {
 	if p := q.place.Load(); p != nil {
 		p.leave()
 	}
-	if err != nil {
+	// Closing a channel succeeds if the deadline has already dropped its connection.
+	if err != nil || ctx.Err() != nil {
 		return fmt.Errorf("the last acks may not have reached RabbitMQ: %w", cmp.Or(ctx.Err(), err))
 	}
 	return nil
